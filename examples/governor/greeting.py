@@ -1,0 +1,6 @@
+def greet(name):
+    """
+    >>> "ada" in greet("Ada").lower()
+    True
+    """
+    return "Hello"

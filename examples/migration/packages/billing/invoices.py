@@ -1,0 +1,5 @@
+import logging
+
+
+def overdue(invoice):
+    logging.warn("invoice %s is overdue", invoice)

@@ -1,0 +1,5 @@
+import logging
+
+
+def locked_out(user):
+    logging.warn("%s is locked out", user)

@@ -1,0 +1,1 @@
+"""Small multiples, each built on the one before."""
