@@ -11,7 +11,7 @@ import geng
 
 from ._change import Change
 from ._imports import PythonIndex, package_of
-from ._sources import list_files, read_text
+from ._sources import list_files, mentions, read_text
 
 
 class Kind(Enum):
@@ -48,7 +48,10 @@ MANIFEST = re.compile(
     r"|[\w-]*requirements[\w./-]*\.(?:txt|in))$"
 )
 ADDRESS = re.compile(r"(?:[a-z\d\]]:|port[= ]|', )(\d{2,5})\b|(?:ENOTFOUND |EAI_AGAIN |host=')([\w.-]+)")
-SOCKET_USE = r"ConnectionRefusedError|ConnectionError|connect(?:ion)?\(|\.listen\(|\.bind\(|localhost|127\.0\.0\.1"
+SOCKET_USE = (
+    r"Connection(?:Refused)?Error|connect(?:ion)?\(|\.listen\(|localhost|127\.0\.0\.1|://[\w.:@-]+:\d"
+    r"|(?i:(?<![a-z])(?:port|host)['\"]? *[=:])"
+)
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,6 @@ def symptom_in(line: str) -> Symptom | None:
             if match := pattern.match(line):
                 return Symptom(kind, match[1], line.strip()[:300])
     return None
-
-
-def mentions(text: str, name: str) -> bool:
-    """Whether `name` stands in `text` as a whole word; packaging treats `-` and `_` alike."""
-    pattern = "[-_]".join(map(re.escape, re.split("[-_]", name)))
-    return bool(re.search(rf"(?<![\w-]){pattern}(?![\w-])", text, re.IGNORECASE))
 
 
 class Blame:

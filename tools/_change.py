@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import geng
 
@@ -62,16 +59,3 @@ def command_from(args: argparse.Namespace) -> Command | None:
         raise geng.GengError("--run is empty, and an empty command always passes", "give the project's test command")
     command: Command | None = args.run or args.command or None
     return command
-
-
-def start(command: Command, **options: Any) -> subprocess.Popen[bytes]:
-    """Start the test command. Raises FileNotFoundError when its program is missing."""
-    if isinstance(command, str):
-        return subprocess.Popen(command, shell=True, **options)
-    # Windows finds `npm.cmd` for `npm` only through a search of PATH.
-    return subprocess.Popen([shutil.which(command[0]) or command[0], *command[1:]], **options)
-
-
-def exit_code(returncode: int) -> int:
-    """A process's end as a shell reports it: 128 plus the signal when one killed it."""
-    return returncode if returncode >= 0 else 128 - returncode

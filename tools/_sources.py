@@ -66,6 +66,12 @@ def is_test_code(path: str) -> bool:
     return bool(TEST_FOLDER.search(path) or TEST_NAME.search(path))
 
 
+def mentions(text: str, name: str) -> bool:
+    """Whether `name` stands in `text` as a whole word; packaging treats `-` and `_` alike."""
+    pattern = "[-_]".join(map(re.escape, re.split("[-_]", name)))
+    return bool(re.search(rf"(?<![\w-]){pattern}(?![\w-])", text, re.IGNORECASE))
+
+
 def one_line(text: str) -> str:
     """A path or command from the repository, made safe to print as one line."""
     return " ".join(geng.printable(text.encode(errors="replace").decode()).split("\n"))

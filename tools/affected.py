@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import subprocess
 import sys
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ._change import Change, Command, add_change_arguments, command_from, exit_code, read_change, start
+from ._change import Change, Command, add_change_arguments, command_from, read_change
+from ._child import run_child
 from ._imports import ImportGraph, import_graph, reach, reverse, scan_imports
 from ._sources import (
     CONFIG_NAME,
@@ -149,12 +151,9 @@ def explain(choice: Choice, total: int) -> None:
 
 
 def run(command: Command, paths: list[str]) -> int:
-    try:
-        with start(" ".join([command.strip(), *paths]) if isinstance(command, str) else command + paths) as process:
-            return exit_code(process.wait())
-    except FileNotFoundError:
-        print(f"affected: {one_line(command[0])}: command not found", file=sys.stderr)
-        return 127
+    if isinstance(command, str):
+        return subprocess.call(" ".join([command.strip(), *paths]), shell=True)
+    return run_child(command + paths)
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from collections import deque
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ from pathlib import Path
 import geng
 
 from ._blame import Blame, Finding, Symptom, symptom_in
-from ._change import Change, Command, add_change_arguments, command_from, exit_code, read_change, start
+from ._change import Change, Command, add_change_arguments, command_from, read_change
+from ._child import NOT_FOUND
 from ._sources import one_line, some
 
 FLAKY, BUG, MACHINE = 0, 1, 75
@@ -58,15 +60,17 @@ class Transcript:
 def run_again(command: Command) -> tuple[int, Transcript]:
     """The whole command runs, not just what failed: a pass here excuses a gate, so it must mean as much."""
     transcript = Transcript()
-    try:
-        process = start(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    except FileNotFoundError:
-        transcript.note(f"diagnose: {command[0]}: command not found")
-        return 127, transcript
-    assert process.stdout is not None
-    with process:
-        transcript.read(io.TextIOWrapper(process.stdout, encoding="utf-8", errors="replace"))
-    return exit_code(process.returncode), transcript
+    if isinstance(command, list):
+        program = shutil.which(command[0])
+        if program is None:
+            transcript.note(f"diagnose: {command[0]}: command not found")
+            return NOT_FOUND, transcript
+        command = [program, *command[1:]]
+    shell, pipe = isinstance(command, str), subprocess.PIPE
+    with subprocess.Popen(command, shell=shell, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT) as run:
+        assert run.stdout is not None
+        transcript.read(io.TextIOWrapper(run.stdout, encoding="utf-8", errors="replace"))
+    return run.returncode, transcript
 
 
 def judge(transcript: Transcript, blame: Blame) -> Finding:

@@ -17,7 +17,7 @@ from ._scan import Imports, imports_in, symbols_in
 from ._sources import CODE, JAVASCRIPT, PYTHON, is_test_code, list_files, one_line, read_text, repository_root, some
 
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\x00-\x7f\W]+")  # splits snake_case and camelCase
-ENDING = re.compile(r"(?<=...)(?:ations?|ating|at(?:e[sd]?|ors?)|ings?|ie[sd]|ers?|e[sd]?|(?<!s)s|y)$")
+ENDING = re.compile(r"(?<=...)(?:ations?|ating|at(?:e[sd]?|ors?)|ings?|ie[sd]|ers?|e[sd]?|(?<!s)s|y){1,2}$")
 FILLER = re.compile(
     r"(?:.|a[nst]|b[ey]|i[fnst]|o[fnr]|to|we|do|no|so|add|all|and|any|are|but|can|fix|for|has|its|not|now|our|the|use"
     r"|was|also|does|from|have|into|make|must|only|than|that|then|they|this|when|will|with|should|there|which|would)$"
