@@ -1,0 +1,41 @@
+"""Print a ticket (a GitHub issue, or plain text) quoted as data, for an agent's prompt."""
+
+from __future__ import annotations
+
+import argparse
+import re
+
+import geng
+
+from ._github import Repository, add_repo_option
+from ._service import OK, exit_code, quoted
+
+EXIT_CODES = """exit codes:
+  0   the ticket is on stdout, with > before every line
+  1   there is no such issue
+  2   bad usage, or gh is missing or not logged in
+  75  try later: GitHub is down"""
+
+REFERENCE = re.compile(r"(?:#?|https?://(?P<repo>[^/\s]+/[^/\s]+/[^/\s]+)/issues/)(?P<number>[0-9]{1,9})(?:[/?#]\S*)?")
+ISSUE = """query Issue($owner: String!, $name: String!, $number: Int!) {
+  repository(owner: $owner, name: $name) { issue(number: $number) { title body url } } }"""
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="geng ticket", description=__doc__, epilog=EXIT_CODES, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("ticket", help="an issue's number (12 or '#12') or URL; anything else is the ticket's own text")
+    add_repo_option(parser)
+    args = parser.parse_args(argv)
+    return exit_code(lambda: show(args.ticket.strip(), args.repo))
+
+
+def show(ticket: str, repo: str) -> int:
+    if not ticket:
+        raise geng.GengError("the ticket is empty", "give an issue's number or URL, or the text (in a run: --goal)")
+    if match := REFERENCE.fullmatch(ticket):
+        issue = Repository.find(match["repo"] or repo).ask(ISSUE, number=int(match["number"]))["repository"]["issue"]
+        ticket = "\n\n".join(filter(None, (issue["title"], issue["body"], issue["url"])))
+    print(quoted(ticket))
+    return OK
