@@ -52,9 +52,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 __version__ = "0.1.0"
 __all__ = [
-    "KIT", "Agent", "Budget", "GengError", "Graph", "Launcher", "Node", "Reply", "Role", "Run", "Settings", "Spec",
-    "Store", "Table", "format_cost", "format_seconds", "git", "load_spec", "main", "markdown_summary",
-    "markdown_text", "printable",
+    "FAILED", "GREEN", "KIT", "NAME", "WAITING", "Agent", "Budget", "GengError", "Graph", "Launcher", "Node", "Reply",
+    "Role", "Run", "Settings", "Spec", "Store", "Table", "align", "busy_spans", "format_cost", "format_seconds", "git",
+    "glob_matcher", "last_lines", "listing", "load_spec", "main", "markdown_summary", "markdown_text",
+    "own_environment", "print_lines", "printable", "quote_words", "read_bytes", "remove_tree", "replace_file",
+    "without_noise",
 ]
 
 T = TypeVar("T")
@@ -1749,7 +1751,7 @@ class Scope:
         self.senders: list[Step] = []  # failures that wait to go back
         self.obstacles: dict[Step, Step | None] = {}  # by target: what its round last had to wait for
         self.halted = self.closed = False
-        self.decided: bool = bool(owner and owner.scope.decided)  # its failures lost a contest, so they stand
+        self.decided: bool = bool(owner and is_decided(owner, self.opening))
         self.winner: Step | None = None
 
     def is_halted(self) -> bool:
@@ -1854,6 +1856,15 @@ def route_of(step: Step, result: Result) -> tuple[Step | str | None, str]:
     return None, limit
 
 
+def is_decided(group: Step, opening: str) -> bool:
+    """Whether the failures inside a group have been dealt with, and stand: they lost a contest, or took a route."""
+    last = group.row.result
+    if last and last.key.startswith(opening) and not group.row.final and (
+            last.winner or (last.status == "fail" and any(route_of(group, last)) and route_of(group, last)[0] != WAIT)):
+        return True
+    return group.scope.decided
+
+
 def limit_reached(step: Step, result: Result, target: Step) -> str:
     row = target.row
     if row.rounds >= target.node.max_rounds:
@@ -1884,22 +1895,22 @@ def staleness(job: Job, state: State) -> str:
         return "the base moved" if step.node.carries_code else "the checkout changed"
     if result.status != "fail":
         return {"stopped": "it was interrupted", "waiting": "it waits for an answer"}.get(result.status, "")
-    if result.job > state.jobs_before or step.scope.decided:
+    if result.job > state.jobs_before:
         return ""
     route, limit = route_of(step, result)
     if route == WAIT or (route == GOAL and result.job <= state.goal_job):
         return "it was parked" if route == WAIT else "the goal changed"
     verdict = result.name not in ("", "denied", "conflict")
     unfinished = not step.row.final and (route or (is_plain(step, result) and result.attempt <= step.node.retries))
-    return "" if verdict or limit or unfinished else "it failed"
+    return "" if verdict or limit or unfinished or step.scope.decided else "it failed"
 
 
 def pardons_of(step: Step) -> frozenset[Step]:
-    """The senders that a step's success stands in for: none, if it took skipping a gate to get here."""
+    """The senders, and the steps skipped since, that a step's success stands in for: none, if one is a gate."""
     senders = frozenset(reach(step.senders, lambda sender: sender.senders if sender.node.excuses else ()))
     between = reach(step.needs, lambda other: other.needs if other.blame & senders else ())
-    skipped_gate = any(other.result is None and other.node.gate and not other.node.standby for other in between)
-    return NOBODY if skipped_gate else senders
+    skipped = [other for other in between if other.result is None and other.blame & senders]
+    return NOBODY if any(other.node.gate and not other.node.standby for other in skipped) else senders.union(skipped)
 
 
 def item_node(node: Node) -> Node:
@@ -1971,13 +1982,13 @@ def outcomes(scope: Scope) -> Iterator[tuple[Step, str, str]]:
         if step.passed:
             continue
         blame = step.blame - pardoned
-        if step in pardoned or (step.blame and not blame and not step.result):
+        if step in pardoned and (step.result or not blame):
             yield step, "excused", ""
         elif step.result or (step.job and step.job.attempt > 1):  # its last attempt tells
             continue
         elif scope.winner or (scope.owner and is_discarded(scope.owner)):
             yield step, "discarded", ""
-        elif culprits := [other for other in blame if not other.waits] or halters:
+        elif culprits := [other for other in blame or step.blame if not other.waits] or halters:
             culprits.sort(key=lambda other: other.order)
             yield step, "skip", "blocked by " + listing((other.row.address for other in culprits), 3)
         elif step.row.status != "stopped":
@@ -2065,7 +2076,6 @@ class Schedule:
     def add_items(self, scope: Scope, owner: Step, items: Sequence[str]) -> None:
         node, last = item_node(owner.node), owner.row.result
         scope.named = owner.scope.named
-        scope.decided |= bool(last and last.winner and last.key.startswith(scope.opening))
         for order, item in enumerate(items):
             step = Step(node, scope, owner.row.children[order], order)
             step.item = item
@@ -2704,7 +2714,8 @@ def result_branches(state: State) -> list[Json]:
     ends = [name for name, row in holders.items() if row.status == "ok"]
     passed_on = reach((source for name in ends for source in shapes[name].get("sources", ())),
                       lambda name: shapes.get(name, {}).get("sources", ()))
-    return [{"node": name, "branch": branch_name(state.header["name"], name), "commit": result.commit}
+    return [{"node": name, "branch": branch_name(state.header["name"], name), "commit": result.commit,
+             "base": result.base}
             for name in ends if name not in passed_on and (result := holders[name].result)]
 
 
@@ -2752,10 +2763,10 @@ def next_commands(state: State, ending: str, command: Callable[..., str]) -> lis
     return [{"command": line, "purpose": purpose} for line, purpose in steps]
 
 
-def totals(state: State) -> dict[str, Json]:
+def totals(state: State, jobs: Iterable[Result]) -> dict[str, Json]:
     """Processes, seconds and usage by address. A group's include its steps', and "" has the whole run's."""
     found: dict[str, Json] = {"": {"runs": 0, "seconds": 0.0, "usage": {}}}
-    for result in state.results.values():
+    for result in jobs:
         if result.seconds is None:
             continue
         address, paid = result.node, "paid" in state.rows[result.node].shape
@@ -2788,8 +2799,8 @@ def describe_nodes(state: State, ending: str, sums: Mapping[str, Json]) -> dict[
 
 def describe_job(result: Result) -> Json:
     job = {name: getattr(result, name) for name in (
-        "job", "node", "status", "exit", "name", "note", "attempt", "seconds", "size", "given", "commit", "tree",
-        "usage", "signature", "brief", "command", "winner")}
+        "job", "node", "status", "exit", "name", "note", "attempt", "seconds", "size", "base", "given", "commit",
+        "tree", "usage", "signature", "brief", "command", "winner")}
     return job | {"started": result.started or result.time - (result.seconds or 0), "ended": result.time}
 
 
@@ -2837,15 +2848,22 @@ def render_status(run: Json, body: Iterable[str]) -> Iterator[str]:
     yield from ("", *body, "", *closing_lines(run))
 
 
-def render_timeline(run: Json, width: int = 30) -> Iterator[str]:
-    """Every job in the order that it started. Time in which nothing ran, such as a night's wait, is left out."""
-    entries = [*run["jobs"], *({"started": each["time"], "ended": each["time"], **each} for each in run["rounds"])]
-    entries.sort(key=lambda entry: entry["job"])
+def busy_spans(entries: Iterable[Json]) -> dict[int, tuple[float, float]]:
+    """Each job's start and end on a clock that stops while nothing runs, as during a night's wait for an answer."""
     spans, busy, busy_until = {}, 0.0, 0.0
     for entry in sorted(entries, key=lambda entry: entry["started"]):
         start = busy - max(0.0, busy_until - entry["started"])
         spans[entry["job"]] = (start, start + entry["ended"] - entry["started"])
         busy, busy_until = max(busy, spans[entry["job"]][1]), max(busy_until, entry["ended"])
+    return spans
+
+
+def render_timeline(run: Json, width: int = 30) -> Iterator[str]:
+    """Every job and round, in the order that they started."""
+    entries = [*run["jobs"], *({"started": each["time"], "ended": each["time"], **each} for each in run["rounds"])]
+    entries.sort(key=lambda entry: entry["job"])
+    spans = busy_spans(entries)
+    busy = max((end for _, end in spans.values()), default=0.0)
     rows, names = [], {job["job"]: job["node"] for job in run["jobs"]}
     for entry in entries:
         first, last = (min(width - 1, int(moment / (busy or 1) * width)) for moment in spans[entry["job"]])
@@ -3511,24 +3529,24 @@ class Run:
 
     def summarize(self) -> Json:
         """`describe` without the lists of nodes, jobs and rounds."""
-        return describe_run(self.state, self.status, self.store.command) | totals(self.state)[""]
+        return describe_run(self.state, self.status, self.store.command) | totals(self.state, self.state.results.values())[""]
 
     def describe(self) -> Json:
         """The run as `status --json` prints it."""
-        state, status, sums = self.state, self.status, totals(self.state)
-        run = describe_run(state, status, self.store.command) | sums[""]
-        run["ended"] = time.time() if status == "running" else run["ended"]
+        state, status = self.state, self.status
+        now = time.time() if status == "running" else state.time
+        jobs = [*state.results.values(), *(
+            Result("end", now, row.address, start["job"], "", "running" if status == "running" else "stopped",
+                   attempt=start["attempt"], seconds=now - start["time"])
+            for row in state.rows.values() if (start := row.started))]
+        sums = totals(state, jobs)
+        run = describe_run(state, status, self.store.command) | sums[""] | {"ended": now}
         nodes = describe_nodes(state, status, sums)
-        jobs = list(state.results.values())
         for row in flatten(state.top):
             node = nodes[row.address]
             node |= {name: value for name, value in row.shape.items() if name not in ("graph", "exits")}
             if node["commit"]:
                 node["branch"] = branch_name(self.store.name, row.address)
-            if start := row.started:
-                jobs.append(Result("end", run["ended"], row.address, start["job"], "", node["status"],
-                                   attempt=start["attempt"], seconds=run["ended"] - start["time"]))
-                node["seconds"] += jobs[-1].seconds
         return run | {"nodes": nodes, "jobs": [describe_job(job) for job in jobs], "rounds": [
             {name: sent[name] for name in ("job", "node", "time", "senders")} for sent in state.rounds]}
 
@@ -3593,7 +3611,8 @@ class Run:
         return path
 
     def write_state(self) -> None:
-        nodes = describe_nodes(self.state, "" if self.state.stop else "running", totals(self.state))
+        nodes = describe_nodes(self.state, "" if self.state.stop else "running",
+                               totals(self.state, self.state.results.values()))
         replace_file(self.store.path("state.json"), [encode_json(nodes).encode()])
 
     def write_durations(self) -> None:
