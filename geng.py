@@ -44,7 +44,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from enum import Enum
 from functools import cache, partial
 from pathlib import Path
@@ -418,10 +418,10 @@ def split_ref(name: str, needs: Collection[str]) -> tuple[str, str] | None:
 
 
 INTERPRETERS = {  # language: (its programs, the flag that code follows)
-    "shell": (r"(ba|da|z|k|mk|a)?sh", r"-[a-z]*c[a-z]*"),
-    "python": (r"\{python\}|py|(python|pypy)[\d.]*w?", r"-[a-z]*c"),
-    "powershell": (r"pwsh|powershell", r"-c(ommand)?"),
-    "cmd": (r"cmd", r"/[ck]"),
+    "shell": (r"(ba|da|z|k|mk|a)?sh", r"-[A-Za-z]*c[A-Za-z]*"),
+    "python": (r"\{python\}|py|(python|pypy)[\d.]*w?", r"-[A-Za-z]*c"),
+    "powershell": (r"pwsh|powershell", r"(?i)-c(ommand)?"),
+    "cmd": (r"cmd", r"(?i)/[ck]"),
     "script": (r"node|perl|ruby", r"-[a-z]?e|-p|--eval"),
 }
 STDIN = -1
@@ -429,23 +429,21 @@ STDIN = -1
 
 def find_code(argv: Sequence[str]) -> tuple[int, str]:
     """Which word of a command an interpreter will run (STDIN for its input), and in what language, if any."""
-    words = [word.lower() for word in argv]
-    for start, word in enumerate(words):
-        language = interpreter_of(word)
+    for start, word in enumerate(argv):
+        language, flagged = interpreter_of(word), False
         if not language:
             continue
-        flagged = False
-        for at in range(start + 1, len(words)):
-            if words[at] in ("-", "-s", "/dev/stdin"):
+        for at in range(start + 1, len(argv)):
+            if argv[at] in ("-", "/dev/stdin") or (language, argv[at]) == ("shell", "-s"):
                 return STDIN, language
-            if flagged and not (language == "shell" and re.fullmatch(r"[-+]\S+", words[at])):
+            if flagged and not (language == "shell" and re.fullmatch(r"[-+]\S+", argv[at])):
                 return at, language
-            flagged = flagged or bool(re.fullmatch(INTERPRETERS[language][1], words[at]))
-            option = re.match(r"[-+]|/\w$", words[at])
+            flagged = flagged or bool(re.fullmatch(INTERPRETERS[language][1], argv[at]))
+            option = re.match(r"[-+](?!m.)|/\w$", argv[at])
             if not option and not re.fullmatch(r"[-+][a-z]*[oO]|-[WX]|-Execution\w+", argv[at - 1]):
                 break  # a script, whose arguments are data
         else:
-            if start == 0 or not words[start - 1].startswith("--"):
+            if start == 0 or not argv[start - 1].startswith("--"):
                 return STDIN, language
     return STDIN, ""
 
@@ -461,7 +459,7 @@ def agent_words(node: Node, agent: Agent) -> tuple[list[str], str]:
 
 @cache
 def interpreter_of(word: str) -> str:
-    program = word.replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
+    program = word.lower().replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
     return next((name for name, (programs, _) in INTERPRETERS.items() if re.fullmatch(programs, program)), "")
 
 
@@ -1675,7 +1673,8 @@ class Step:
     code: Sequence[Code] = ()  # what it passes on
     dirt = ""  # a change to the checkout, made at or above it
     inner: Scope | None = None
-    RESET = ("phase", "job", "result", "blame", "pardons", "senders", "route", "limit", "stamp", "code", "dirt", "inner")
+    RESET = ("phase", "job", "result", "blame", "pardons", "senders", "route", "limit", "stamp", "code", "dirt",
+             "inner")
 
     item: str | None = None
     ground = ""  # see `ground_of`
@@ -1811,7 +1810,7 @@ def make_key(recipe: str, ground: str, *occasion: object) -> str:
 
 
 def steady_stamp(job: Job, end: Mapping[str, Any]) -> str:
-    """A stamp that is the same whenever the job ends the same way, so that checking again leaves dependents standing."""
+    """A stamp that is the same whenever the job ends the same way, so that a recheck leaves dependents standing."""
     steady = job.task in (Task.IDLE, Task.JOIN) or (job.task is Task.RUN and end["status"] == "ok" and job.step.checks)
     return digest(job.key, end["status"], end.get("exit", 0), end.get("winner")) if steady else ""
 
@@ -2148,9 +2147,9 @@ class Schedule:
             job = Job(step, Task.IDLE, make_key(digest(node.role.value, node.sources), ground, sent and sent["job"]))
         else:
             task = Task.OPEN if node.is_group else Task.ASK if node.agent == HUMAN else Task.RUN
-            job = Job(step, task, make_key(recipe, ground, sent and sent["job"], step.row.redone,
-                                           [sender.stamp for sender in step.senders],
-                                           node.inputs and self.inputs(node.inputs), node.each and (node.each, node.join)))
+            job = Job(step, task, make_key(
+                recipe, ground, sent and sent["job"], step.row.redone, [sender.stamp for sender in step.senders],
+                node.inputs and self.inputs(node.inputs), node.each and (node.each, node.join)))
         job.sources, job.sent, job.cause = sources, sent, cause
         if sent and sent["start"] and node.carries_code:
             job.sources = [Code(*code) for code in sent["start"]]
@@ -2392,6 +2391,7 @@ class Schedule:
 # ======================================================================================================================
 
 Lookup = Callable[[str], str]
+OBJECTIONS = "<!-- geng: objections so far; this comment is not part of the answer"
 
 
 class Facts(Protocol):
@@ -2460,7 +2460,9 @@ def describe_cause(job: Job, facts: Facts) -> str:
              + "\n" + facts.ending(result) for result in job.cause]
     rounds = [sent for sent in job.step.row.sent if sent["senders"] and sent is not job.sent] if job.sent else []
     earlier = [f"- round {number}: {brief}" for number, sent in enumerate(rounds, 1) for brief in sent["briefs"]]
-    return "\n\n".join([part.rstrip() for part in parts] + ["\n".join(["Earlier rounds:", *earlier[-10:]])] * bool(earlier))
+    if earlier:
+        parts.append("\n".join(["Earlier rounds:", *earlier[-10:]]))
+    return "\n\n".join(part.rstrip() for part in parts)
 
 
 def render_prompt(node: Node, lookup: Lookup, language: str = "") -> str:
@@ -2530,6 +2532,26 @@ def build_command(node: Node, lookup: Lookup, env: dict[str, str], cwd: str, she
                    [fill(parse_word(word), masked) for word in launcher.stop] if launcher else ())
 
 
+def objections(rows: Iterable[Row]) -> list[str]:
+    """The named exits that `ok_exit` let pass."""
+    return [": ".join(filter(None, (row.address, row.result.name, row.result.brief)))
+            for row in flatten(rows) if row.status == "ok" and row.result and row.result.name and not row.children]
+
+
+def pose_question(job: Job, code: Code, tree: str, facts: Facts) -> tuple[str, str]:
+    """What a person is asked, and the hash that binds their answer to it, to its files and to its code."""
+    step = job.step
+    text = render_prompt(step.node, partial(placeholder, job, code, facts)).rstrip("\n") + "\n"
+    owners = reach([step], lambda inner: filter(None, [inner.scope.owner]))
+    above = reach((need for owner in owners for need in owner.needs), lambda other: other.needs)
+    if lines := objections(other.row for other in above):
+        text += "\n".join(["", OBJECTIONS, *(line.replace("-->", "->") for line in lines), "-->\n"])
+    results = {name: result for name in step.node.needs if (result := step.scope.named[name].result)}
+    files = [results[need].sha for need, part in step.node.refs.values() if part == "path" and need in results]
+    unnumbered = re.sub(r"\.\d+\.out\b", "", text)  # the same output has a new path whenever its node has run again
+    return text, digest(unnumbered, files, tree, [result.tree for result in results.values() if result.tree])
+
+
 def check_changes(step: Step, changes: Mapping[str, str]) -> None:
     """Refuse what a step may not do to its code. `changes` maps each path to git's letter for the change."""
     node = step.node
@@ -2577,7 +2599,6 @@ def inherited_failure(job: Job) -> tuple[Step, dict[str, Any]]:
 Json = dict[str, Any]
 FAILED = ("fail", "limit")
 WAITING = ("waiting", "parked")
-OBJECTIONS = "<!-- geng: objections so far; this comment is not part of the answer"
 
 
 def format_seconds(seconds: float) -> str:
@@ -2701,11 +2722,6 @@ def tally(rows: Sequence[Row]) -> str:
             + "".join(f", {count} {label}" for label, count in others.items() if count))
 
 
-def objections(state: State) -> list[str]:
-    return [f"{row.address}: {row.result.name}" + (f": {row.result.brief}" if row.result.brief else "")
-            for row in flatten(state.top) if row.status == "ok" and row.result and row.result.name and not row.children]
-
-
 def result_branches(state: State) -> list[Json]:
     """The branches at the ends of the code's paths: those of green nodes whose code no green node carries on."""
     holders = {row.address: row for row in state.top if row.status in PASSED and row.result and row.result.commit}
@@ -2731,7 +2747,7 @@ def reasons(state: State, ending: str) -> list[str]:
         elif row.status == "parked" and result:
             lines.append(f"parked: {row.address} ended with {exit_label(result)}, and runs again on --resume")
         elif row.status == "waiting" and not row.children:
-            lines.append(f"waiting: {row.address} " + ("has its answer" if is_answered(row) else f"asks you: {row.note}"))
+            lines.append(f"waiting: {row.address} {'has its answer' if is_answered(row) else 'asks you: ' + row.note}")
     return lines
 
 
@@ -2809,7 +2825,7 @@ def describe_run(state: State, ending: str, command: Callable[..., str]) -> Json
     return {
         "format": 1, "run": state.header["run"], "spec": state.header["spec"], "name": state.header["name"],
         "goal": state.goal, "status": ending, "summary": tally(state.top), "why": reasons(state, ending),
-        "next": next_commands(state, ending, command), "objections": objections(state),
+        "next": next_commands(state, ending, command), "objections": objections(state.top),
         "branches": result_branches(state), "base": state.bases[0] if state.bases else None,
         "started": state.header["time"], "ended": state.time,
     }
@@ -2870,8 +2886,9 @@ def render_timeline(run: Json, width: int = 30) -> Iterator[str]:
         bar = (" " * first + ("<" if "senders" in entry else "#" * (last - first + 1))).ljust(width)
         senders = listing(names[number] for number in entry.get("senders", ()))
         outcome = f"sent back by {senders}" if senders else " ".join(filter(None, [entry["status"], entry["name"]]))
-        rows.append((format_seconds(spans[entry["job"]][0]), f"|{bar}|", "  " * entry["node"].count("/") + entry["node"],
-                     outcome, format_seconds(entry["seconds"]) if entry.get("seconds") else ""))
+        name = "  " * entry["node"].count("/") + entry["node"]
+        rows.append((format_seconds(spans[entry["job"]][0]), f"|{bar}|", name, outcome,
+                     format_seconds(entry["seconds"]) if entry.get("seconds") else ""))
     return align(rows)
 
 
@@ -2905,8 +2922,17 @@ class Running(NamedTuple):
     line: str
 
 
-def render_frame(running: Sequence[Running], done: int, total: int, left: float | None,
-                 size: tuple[int, int]) -> list[str]:
+def time_left(todo: Sequence[Step], elapsed: Mapping[str, float], plan: Plan) -> float:
+    """The longer of the longest path and the work per slot, by earlier runs; 0 if those tell nothing."""
+    work = path = 0.0
+    for step in todo if plan.durations else ():
+        usual = plan.durations.get(step.row.address, 0.0)
+        spent = min(elapsed.get(step.row.address, 0.0), usual)
+        work, path = work + usual - spent, max(path, step.rank - spent)
+    return max(work / plan.slots, path)
+
+
+def render_frame(running: Sequence[Running], done: int, total: int, left: float, size: tuple[int, int]) -> list[str]:
     """The live view: what is running, over a progress bar."""
     width, room = max(size[0] - 1, 1), max(min(size[1] - 3, 12), 0)
     shown = running if len(running) <= room else running[:max(room - 1, 0)]
@@ -3394,6 +3420,7 @@ class Store:
         self.root = os.path.realpath(os.path.dirname(self.spec))
         self.home = os.path.join(self.root, ".geng", *(("names", name) if name else ()))
         self.shown = os.path.join(os.path.dirname(self.spec), os.path.relpath(self.home, self.root))
+        self.durations_file = os.path.join(self.root, ".geng", "durations.json")
         self.lock_fd = -1
 
     @classmethod
@@ -3474,7 +3501,7 @@ class Store:
     def durations(self) -> dict[str, dict[str, float]]:
         """By spec, then by address: how long each node took when it last passed."""
         with suppress(ValueError):
-            return dict(json.loads(read_bytes(os.path.join(self.root, ".geng", "durations.json"))))
+            return dict(json.loads(read_bytes(self.durations_file)))
         return {}
 
     def hash_inputs(self, globs: Sequence[str]) -> str:
@@ -3529,7 +3556,8 @@ class Run:
 
     def summarize(self) -> Json:
         """`describe` without the lists of nodes, jobs and rounds."""
-        return describe_run(self.state, self.status, self.store.command) | totals(self.state, self.state.results.values())[""]
+        state = self.state
+        return describe_run(state, self.status, self.store.command) | totals(state, state.results.values())[""]
 
     def describe(self) -> Json:
         """The run as `status --json` prints it."""
@@ -3623,7 +3651,7 @@ class Run:
             durations[spec] = {name: value for name, value in (durations.get(spec, {}) | took).items()
                                if name.partition("/")[0] in self.state.rows}
             with suppress(OSError):  # a run with another --name may be writing it too, and it is only a hint
-                replace_file(os.path.join(self.store.root, ".geng", "durations.json"), [encode_json(durations).encode()])
+                replace_file(self.store.durations_file, [encode_json(durations).encode()])
 
     def answer(self, row: Row, name: str, message: str) -> None:
         """Record a person's answer: approval if `name` is "", or else the failure with that name."""
@@ -3906,7 +3934,8 @@ class Repo:
         pattern = branch or branch_name(self.store.name, "")
         refs = self.refs(f"refs/heads/{pattern}", f"refs/geng/published/{pattern}")
         names = {re.sub("^refs/(heads|geng/published)/", "", ref) for ref in refs}
-        return {name: (refs.get(f"refs/heads/{name}", ""), refs.get(f"refs/geng/published/{name}", "")) for name in names}
+        return {name: (refs.get(f"refs/heads/{name}", ""), refs.get(f"refs/geng/published/{name}", ""))
+                for name in names}
 
     def publish(self, address: str, commit: str) -> None:
         """Move a node's branch, and save whatever it held."""
@@ -3923,6 +3952,10 @@ class Repo:
 
     def worktree(self, lane: str) -> Worktree:
         return self.worktrees.get(lane) or self.worktrees.setdefault(lane, Worktree(self, flat(lane)))
+
+    def own_worktrees(self) -> list[Worktree]:
+        return [self.worktree(name) for folder, name in map(os.path.split, sorted(self.admins))
+                if folder == self.store.path("wt")]
 
     def checkout_files(self, top: str = "") -> dict[str, str]:
         """The content id of each file in the checkout that git does not ignore, staged and committed or not."""
@@ -4029,7 +4062,7 @@ class Worktree:
         store, name = self.repo.store, f"{os.path.basename(folder)}-{time.time_ns()}"
         os.makedirs(store.path("saved"), exist_ok=True)
         os.rename(folder, store.path("saved", name))
-        self.repo.notes.append(f"{folder} cannot be kept in git; it is saved as {os.path.join(store.shown, 'saved', name)}")
+        self.repo.notes.append(f"git cannot hold {folder}; it is saved as {os.path.join(store.shown, 'saved', name)}")
 
     def mend(self) -> None:
         """Undo what a node may have done to git's own files here. No process of it is left by now."""
@@ -4071,7 +4104,7 @@ class Worktree:
         """Treat what `setup` made as ignored, and undo its edits: neither is a node's work."""
         made = self.git("ls-files", "-zo", "--exclude-standard", "--directory", "--no-empty-directory").split("\0")[:-1]
         if made:
-            default = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git", "ignore")
+            default = (os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) + "/git/ignore"
             before = read_bytes(self.git("config", "--path", "core.excludesFile", allow=[1]) or default)
             rules = "".join("\n/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in made)
             write_file(os.path.join(self.admin, "geng-excludes"), before + os.fsencode(rules))
@@ -4184,7 +4217,7 @@ def adopt_commits(run: Run, repo: Repo) -> None:
     found = {row.address: head for row in state.rows.values()
              for head, tip in [branches.get(branch_name(run.store.name, row.address), ("", ""))]
              if head and head != tip and (row.address, tip) in published}
-    for tree in (repo.worktree(os.path.basename(path)) for path in repo.admins if path.startswith(run.store.path("wt"))):
+    for tree in repo.own_worktrees():
         address, commit = tree.marks.get("left_by") or ("", "")
         if (address, commit) in published and tree.is_whole and commit not in read_bytes(tree.admin + "/HEAD").decode():
             found.setdefault(address, tree.head())
@@ -4535,15 +4568,8 @@ class Work:
     def ask(self) -> Steps[None]:
         step, row, run = self.step, self.step.row, self.run
         yield from self.visit_needs()
-        text = render_prompt(self.node, partial(placeholder, self.job, self.code, self.site)).rstrip("\n") + "\n"
-        above = {other.row.address for other in reach([step], steps_above)}
-        if lines := [line.replace("-->", "->") for line in objections(run.state) if line.split(":")[0].split("/")[0] in above]:
-            text += "\n".join(["", OBJECTIONS, *lines, "-->\n"])
-        needs = [need.result for name in self.node.needs if (need := step.scope.named[name]).result]
-        paths = [step.scope.named[need].result for need, part in self.node.refs.values() if part == "path"]
-        question = self.end["question"] = digest(
-            re.sub(r"\.\d+\.out\b", "", text), self.end.get("tree"), [result.tree for result in needs if result and result.tree],
-            [result and result.sha for result in paths])
+        text, question = pose_question(self.job, self.code, self.end.get("tree", ""), self.site)
+        self.end["question"] = question
         if not (row.answer and row.answer["question"] == question):
             path = run.ask(self.address)
             if not (row.result and row.result.question == question and os.path.exists(path)):
@@ -4567,7 +4593,7 @@ class Work:
     def run_node(self) -> Steps[None]:
         step, node, site, end = self.step, self.node, self.site, self.end
         if node.strands and step.dirt:
-            raise Refusal(step.dirt + ", which this node's worktree would leave behind; set isolate = true there", "denied")
+            raise Refusal(step.dirt + ", which a worktree would leave behind; set isolate = true there", "denied")
         if node.carries_code:
             yield from self.prepare_worktree(step, self.code)
         if node.refs:
@@ -4758,10 +4784,6 @@ class Work:
 
 
 TASKS = {Task.RUN: Work.run_node, Task.IDLE: Work.idle, Task.ASK: Work.ask, Task.JOIN: Work.join}
-
-
-def steps_above(step: Step) -> Sequence[Step]:
-    return [*step.needs, step.scope.owner] if step.scope.owner else step.needs
 
 
 def is_watched(step: Step) -> bool:
@@ -5017,7 +5039,8 @@ class Runner:
             lines.append(announce(news, lambda address: run.shown(run.log(address))))
             if news.word == "fail" and result and not step.row.children:
                 lines += (f"       | {line[:300]}" for line in last_lines(run.tail(result.node, result.job), 10))
-                if step.node.gate and result.given and not (result.name or news.route or setup_command(step, self.site)):
+                in_worktree = step.node.gate and result.given and not result.refused
+                if in_worktree and not (result.name or news.route or setup_command(step, self.site)):
                     lines.append("       note: a new worktree has no ignored files (node_modules, .venv); if the gate "
                                  "needs them, add `setup` to [settings]")
             if news.word == "waiting" and self.asks:
@@ -5053,13 +5076,7 @@ class Runner:
                            "".join(last_lines(work.capture.recent.decode(errors="replace"), 1)))
                    for work in self.owners.values()]
         todo = [step for step in steps if step.phase is not Phase.DONE]
-        elapsed = {each.address: each.seconds for each in running}
-        left = None
-        if plan.durations and todo:
-            work = sum(max(plan.durations.get(step.row.address, 0) - elapsed.get(step.row.address, 0), 0) for step in todo)
-            path = max(step.rank - min(elapsed.get(step.row.address, 0), plan.durations.get(step.row.address, 0))
-                       for step in todo)
-            left = max(work / plan.slots, path)
+        left = time_left(todo, {each.address: each.seconds for each in running}, plan)
         size = (80, 24)
         with suppress(OSError):
             size = (os.get_terminal_size().columns or 80, os.get_terminal_size().lines or 24)
@@ -5096,7 +5113,7 @@ class Rehearsal(Site):
             except Refusal as refusal:
                 yield f"       it would fail: {refusal.note}"
             if job.task is not Task.PAUSE and not (job.step.row.opened and job.step.row.opened["job"] == job.number):
-                commit = code.commit and (f"commit_of_{job.number}" if job.step.node.role is Role.WRITER else code.commit)
+                commit = f"commit_of_job_{job.number}" if job.step.node.role is Role.WRITER else code.commit
                 end = {"status": "idle" if job.task is Task.IDLE else "ok", "commit": commit, "base": code.base}
                 state.record("end", node=address, job=job.number, key=job.key, stamp=steady_stamp(job, end), **end)
             schedule.finish(job)
@@ -5183,7 +5200,7 @@ class Session:
                        f"no `reply.{path}` is declared")
         if repo and any(node.carries_code for node in nodes):
             own = [*(node.out for node in nodes if node.out), os.path.basename(self.store.spec)]
-            edits = {entry[3:] for entry in repo.git("status", "--porcelain", "-z", "--no-renames").split("\0") if entry}
+            edits = {entry[3:] for entry in repo.git("status", "--porcelain", "-z", "--no-renames").split("\0")[:-1]}
             if edits := edits - {repo.prefix + path for path in own}:
                 yield f"note: nodes in worktrees will not see your uncommitted changes to {listing(sorted(edits), 3)}"
 
@@ -5194,7 +5211,7 @@ class Session:
         return 0
 
     def perform(self, killed_run: str) -> int:
-        run, state, store, console = self.run, self.run.state, self.store, Console()
+        run, store, console = self.run, self.store, Console()
         if killed_run:
             end_orphans(store, killed_run, self.repo)
         if self.repo:
@@ -5266,7 +5283,7 @@ def command_run(args: argparse.Namespace, store: Store) -> int:
     goes_on = (args.resume or args.only is not None or args.redo is not None) and any(store.run_ids())
     if args.dry_run:
         return Session(args, store, store.latest() if goes_on else None).rehearse()
-    killed_run = store.lock() if goes_on else ""  # a new run first has its spec checked, so that a bad one leaves nothing
+    killed_run = store.lock() if goes_on else ""  # a new run has its spec checked first: a bad one leaves nothing
     session = Session(args, store, store.latest() if goes_on else None)
     try:
         return session.perform(killed_run if goes_on else store.lock())
@@ -5285,7 +5302,8 @@ def command_status(args: argparse.Namespace, store: Store) -> int:
         runs = [Run(store, run).summarize() for run in store.run_ids()]
         table = [(run["run"], run["status"], format_seconds(run["seconds"]), format_cost(run["usage"]), run["summary"],
                   " ".join(run["goal"].split())[:50]) for run in runs]
-        print_lines([encode_json(runs)] if args.json else align([("run", "status", "time", "cost", "nodes", "goal"), *table]))
+        heading = ("run", "status", "time", "cost", "nodes", "goal")
+        print_lines([encode_json(runs)] if args.json else align([heading, *table]))
         return 0
     run = store.open(args.run).describe()
     if args.json:
@@ -5329,7 +5347,8 @@ def print_log(run: Run, address: str, number: int, job: int, shown: Counter[tupl
                 if not (result or data.endswith(b"\n") or len(data) == CHUNK):
                     break
                 shown[job, kind] += len(data)
-                sys.stdout.write(printable(data.decode(errors="replace")) + "\n" * (len(data) < CHUNK and data[-1] != 10))
+                unended = len(data) < CHUNK and not data.endswith(b"\n")
+                sys.stdout.write(printable(data.decode(errors="replace")) + "\n" * unended)
     if result and (job, "end") not in shown:
         shown[job, "end"] = 1
         print_lines([f"--- {result.status}, {exit_label(result)} {result.note}".rstrip() + " ---"])
@@ -5374,9 +5393,8 @@ def command_clean(args: argparse.Namespace, store: Store) -> int:
     for run in old:
         remove_tree(store.path("runs", run))
     if repo:
-        names = {os.path.basename(path) for path in repo.admins if os.path.dirname(path) == store.path("wt")}
-        for name in sorted(names | {path.name for path in Path(store.path("wt")).glob("*")}):
-            trees += name in names
+        trees = len(repo.own_worktrees())
+        for name in {*repo.worktrees, *(path.name for path in Path(store.path("wt")).glob("*"))}:
             repo.worktree(name).remove()
         kept = drop_saved_refs(repo)
     print_lines([f"removed {trees} worktree(s) and {len(old)} old run(s)",
@@ -5391,7 +5409,8 @@ def drop_saved_refs(repo: Repo) -> list[str]:
     saved = repo.refs("refs/geng/saved")
     alone = set(repo.git("rev-list", "--glob=refs/geng/saved", "--not", "--branches", "--tags", "--remotes").split()
                 if saved else ())
-    repo.git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref, sha in saved.items() if sha not in alone))
+    deletions = "".join(f"delete {ref}\n" for ref, sha in saved.items() if sha not in alone)
+    repo.git("update-ref", "--stdin", stdin=deletions)
     return [ref for ref, sha in saved.items() if sha in alone]
 
 
