@@ -56,7 +56,7 @@ __all__ = [
     "Role", "Run", "Settings", "Spec", "Store", "Table", "align", "busy_spans", "format_cost", "format_seconds", "git",
     "glob_matcher", "last_lines", "listing", "load_spec", "main", "markdown_summary", "markdown_text",
     "own_environment", "print_lines", "printable", "quote_words", "read_bytes", "remove_tree", "replace_file",
-    "without_noise",
+    "shorten", "without_noise",
 ]
 
 T = TypeVar("T")
@@ -106,6 +106,12 @@ def suggest(word: str, known: Collection[str], otherwise: str) -> str:
 
     close = difflib.get_close_matches(word[:100], known, n=1) if len(known) <= 2000 else []
     return f"did you mean `{close[0]}`?" if close else otherwise
+
+
+def shorten(text: str, most: int) -> str:
+    """`text` on one line of at most that length."""
+    line = " ".join(text[:10 * most].split())
+    return line if len(line) <= most else line[:most - 3] + "..."
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
@@ -2722,7 +2728,7 @@ def tally(rows: Sequence[Row]) -> str:
             + "".join(f", {count} {label}" for label, count in others.items() if count))
 
 
-def result_branches(state: State) -> list[Json]:
+def result_branches(state: State, ending: str) -> list[Json]:
     """The branches at the ends of the code's paths: those of green nodes whose code no green node carries on."""
     holders = {row.address: row for row in state.top if row.status in PASSED and row.result and row.result.commit}
     shapes = {row.address: row.shape for row in state.top if row.status in GREEN and "role" in row.shape}
@@ -2732,7 +2738,8 @@ def result_branches(state: State) -> list[Json]:
                       lambda name: shapes.get(name, {}).get("sources", ()))
     return [{"node": name, "branch": branch_name(state.header["name"], name), "commit": result.commit,
              "base": result.base}
-            for name in ends if name not in passed_on and (result := holders[name].result)]
+            for name in ends if name not in passed_on and (result := holders[name].result)
+            and (ending == "ok" or not result.bare)]
 
 
 def reasons(state: State, ending: str) -> list[str]:
@@ -2826,7 +2833,7 @@ def describe_run(state: State, ending: str, command: Callable[..., str]) -> Json
         "format": 1, "run": state.header["run"], "spec": state.header["spec"], "name": state.header["name"],
         "goal": state.goal, "status": ending, "summary": tally(state.top), "why": reasons(state, ending),
         "next": next_commands(state, ending, command), "objections": objections(state.top),
-        "branches": result_branches(state), "base": state.bases[0] if state.bases else None,
+        "branches": result_branches(state, ending), "base": state.bases[0] if state.bases else None,
         "started": state.header["time"], "ended": state.time,
     }
 
@@ -2837,7 +2844,9 @@ def closing_lines(run: Json) -> Iterator[str]:
     yield from (f"next: {step['command']}  # {step['purpose']}" for step in run["next"])
     if run["usage"]:
         tokens = run["usage"].get("input_tokens", 0) + run["usage"].get("output_tokens", 0)
-        yield f"cost: {format_cost(run['usage'])}" + (f", {tokens:,.0f} tokens" if tokens else "")
+        unpriced = run["usage"].get("unpriced")
+        yield (f"cost: {format_cost(run['usage'])}" + f", {tokens:,.0f} tokens" * bool(tokens)
+               + f" ({unpriced} call(s) reported no price)" * bool(unpriced))
     if run["branches"]:
         label = "result" if run["status"] == "ok" else "work so far (the run is not green)"
         yield f"{label}: " + listing(f"{each['branch']} at {each['commit'][:10]}" for each in run["branches"])
@@ -2854,13 +2863,13 @@ def node_table(nodes: Mapping[str, Json]) -> list[Sequence[str]]:
         (address, node["status"] + (f" ({node['name']})" if node["name"] else f" (exit {node['exit']})"
                                     if node["status"] in FAILED else ""),
          format_seconds(node["seconds"]) if node["runs"] else "", str(node["rounds"] or ""), format_cost(node["usage"]),
-         (node["commit"] or "")[:10], node["note"].partition("\n")[0][:100]) for address, node in nodes.items())]
+         (node["commit"] or "")[:10], shorten(node["note"], 100)) for address, node in nodes.items())]
 
 
 def render_status(run: Json, body: Iterable[str]) -> Iterator[str]:
     yield f"run {run['run']} of {run['spec']}: {run['status']}, {format_seconds(run['ended'] - run['started'])}"
     if run["goal"]:
-        yield "goal: " + " ".join(run["goal"].split())[:200]
+        yield "goal: " + shorten(run["goal"], 200)
     yield from ("", *body, "", *closing_lines(run))
 
 
@@ -2877,7 +2886,7 @@ def busy_spans(entries: Iterable[Json]) -> dict[int, tuple[float, float]]:
 def render_timeline(run: Json, width: int = 30) -> Iterator[str]:
     """Every job and round, in the order that they started."""
     entries = [*run["jobs"], *({"started": each["time"], "ended": each["time"], **each} for each in run["rounds"])]
-    entries.sort(key=lambda entry: entry["job"])
+    entries = sorted((entry for entry in entries if entry.get("status") != "idle"), key=lambda entry: entry["job"])
     spans = busy_spans(entries)
     busy = max((end for _, end in spans.values()), default=0.0)
     rows, names = [], {job["job"]: job["node"] for job in run["jobs"]}
@@ -2886,8 +2895,7 @@ def render_timeline(run: Json, width: int = 30) -> Iterator[str]:
         bar = (" " * first + ("<" if "senders" in entry else "#" * (last - first + 1))).ljust(width)
         senders = listing(names[number] for number in entry.get("senders", ()))
         outcome = f"sent back by {senders}" if senders else " ".join(filter(None, [entry["status"], entry["name"]]))
-        name = "  " * entry["node"].count("/") + entry["node"]
-        rows.append((format_seconds(spans[entry["job"]][0]), f"|{bar}|", name, outcome,
+        rows.append((format_seconds(spans[entry["job"]][0]), f"|{bar}|", entry["node"], outcome,
                      format_seconds(entry["seconds"]) if entry.get("seconds") else ""))
     return align(rows)
 
@@ -2904,7 +2912,7 @@ def markdown_summary(run: Json, most: int = 200) -> str:
     if len(nodes) > most:
         nodes = dict(sorted(nodes.items(), key=lambda pair: pair[1]["status"] in GREEN)[:most])
     table = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in node_table(nodes)]
-    lines = [f"### {markdown_text(run['spec'])}: {run['status']}", "", markdown_text(run["goal"][:1000]), "",
+    lines = [f"### {markdown_text(run['spec'])}: {run['status']}", "", markdown_text(shorten(run["goal"], 1000)), "",
              table[0], "|---" * 7 + "|", *table[1:], "", *(f"- {markdown_text(line)}" for line in closing_lines(run))]
     return "\n".join(lines).replace("\n\n\n\n", "\n\n") + "\n"
 
@@ -4606,8 +4614,8 @@ class Work:
         if self.job.about and site.maybe_repo and not node.carries_code:
             end["checkout"] = yield from offload(site.repo.fingerprint)
         if node.carries_code and end["status"] == "ok":
-            goal = " ".join((step.item or step.scope.vars.get("goal", "")).split())
-            message = printable(f"{self.address}: {goal}"[:72] if goal else f"{self.address}: work of a geng node")
+            goal = step.item or step.scope.vars.get("goal") or "work of a geng node"
+            message = printable(shorten(f"{self.address}: {goal}", 72))
             worktree = site.repo.worktree(step.lane)
             yield from self.pass_on((yield from offload(worktree.conclude, step, self.code.commit, message)))
 
@@ -4628,7 +4636,7 @@ class Work:
             if reply:
                 end["usage"] = reply
         if error:
-            end["note"] = " ".join(error.split())[:500]
+            end["note"] = shorten(error, 500)
             if code in node.ok_codes:
                 raise Refusal(end["note"])
         if code == 0 and node.verdicts:
@@ -5241,7 +5249,7 @@ class Session:
             if step.route == GOAL and step.result:
                 goal = edge_text(read_bytes(run.file(step.result.node, step.result.job), MAX_PROMPT_BYTES))
                 state.record("goal", goal=goal, job=step.result.job)
-                why.append("the new goal: " + " ".join(goal.split())[:200])
+                why.append("the new goal: " + shorten(goal, 200))
         worked = state.jobs > state.jobs_before
         checkout = self.repo.fingerprint() if self.repo and state.checkout and worked else ""
         state.record("stop", reason=reason, why=why, checkout=checkout)
@@ -5301,7 +5309,7 @@ def command_status(args: argparse.Namespace, store: Store) -> int:
     if args.all:
         runs = [Run(store, run).summarize() for run in store.run_ids()]
         table = [(run["run"], run["status"], format_seconds(run["seconds"]), format_cost(run["usage"]), run["summary"],
-                  " ".join(run["goal"].split())[:50]) for run in runs]
+                  shorten(run["goal"], 50)) for run in runs]
         heading = ("run", "status", "time", "cost", "nodes", "goal")
         print_lines([encode_json(runs)] if args.json else align([heading, *table]))
         return 0
