@@ -79,6 +79,10 @@ class Environment(Probed):
         self.assertTrue((self.dir / ".geng/runs" / env["GENG_RUN"] / "journal.jsonl").exists())
         self.assertNotIn("GENG_BRANCH", env)
 
+    def test_unsetting_a_variable_of_gengs_own_is_obeyed_or_refused(self):
+        self.spec(PLAIN + 'nodes.a = { prompt = "p", env = { GENG_JOB = false } }')
+        self.assertRegex(self.go(code=None), r"1/1 ok|nodes\.a\.env")
+
     def test_in_a_worktree_pwd_is_the_worktree(self):
         self.repo()
         seen = self.seen(PLAIN + 'nodes.a = { prompt = "p", isolate = true }', env={"PWD": str(self.dir)})
@@ -97,11 +101,11 @@ class Environment(Probed):
         self.spec("""
             agents.x = { argv = ["true", "--key={env.TOKEN}"], env = { KEY = "{env.TOKEN}" } }
             agents.absent = { argv = ["/absent/{env.TOKEN}"] }
-            nodes.a = { agent = "x", prompt = "p", args = ["{env.TOKEN}"], isolate = true }
+            nodes.a = { agent = "x", prompt = "p", args = ["{env.TOKEN}", "{env.GENG_TOKEN}"], isolate = true }
             nodes.b = { agent = "absent", prompt = "p" }
             nodes.c = { run = "false", env = { KEY = "{env.TOKEN}" } }
         """)
-        self.env["TOKEN"] = "not-a-real-token"
+        self.env["TOKEN"] = self.env["GENG_TOKEN"] = "not-a-real-token"
         shown = self.go("--dry-run") + self.go(code=1) + self.go("--resume", "--dry-run")
         shown += self.geng("status", SPEC, "--json", code=None).stdout + self.git("log", "--all")
         self.assertNotIn("not-a-real-token", shown)

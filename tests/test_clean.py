@@ -51,6 +51,15 @@ class Clean(ShellStory):
         self.geng("run", "other.toml", "--resume")
         self.assertEqual(self.ran(), [])
 
+    def test_an_old_run_with_a_damaged_journal_is_in_nobodys_way(self):
+        self.go()
+        (journal,) = self.dir.glob(".geng/runs/*/journal.jsonl")
+        journal.write_bytes(b"\0" * 50 + journal.read_bytes()[50:])
+        self.go()
+        self.geng("status", SPEC, "--all")
+        self.geng("clean", SPEC)
+        self.assertEqual(self.resume(), [])
+
     def test_with_nothing_to_clean_it_writes_nothing(self):
         before = snapshot(self.dir)
         self.geng("clean", SPEC)

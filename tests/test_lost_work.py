@@ -53,6 +53,30 @@ class ByHand(InRepo):
         self.assertIn("geng/a", self.go("--goal", "second", code=None))
         self.assertEqual((self.git("rev-parse", "HEAD"), self.git("status", "--porcelain")), before)
 
+    def test_nor_is_one_that_they_check_out_while_the_run_goes_on(self):
+        self.spec(WRITER)
+        self.go()
+        self.edit("> f;", "> f; hold;")
+        runner = self.start("run", SPEC, "--goal", "second")
+        self.holding("a")
+        self.git("switch", "-q", "geng/a")
+        before = self.git("rev-parse", "HEAD"), self.git("status", "--porcelain")
+        self.release()
+        runner.communicate()
+        self.assertEqual((self.git("rev-parse", "HEAD"), self.git("status", "--porcelain")), before)
+        self.assertTrue(self.saved("second"))
+
+    def test_an_edited_out_file_that_a_run_replaces_is_saved_for_good_and_geng_says_where(self):
+        self.spec('nodes.a = { run = "echo plan", out = "plan.md" }')
+        self.go()
+        self.write("plan.md", "my precious plan\n")
+        output = self.go()
+        self.go()
+        self.geng("clean", SPEC)
+        kept = [file for file in snapshot(self.dir).values() if file and file[1] == b"my precious plan\n"]
+        self.assertTrue(kept or self.saved("my precious plan"))
+        self.assertIn("plan.md", output)
+
     def test_a_dirty_checkout_its_index_and_its_stash_stay_as_they_were(self):
         self.spec(WRITER + """
             nodes.b = { run = "touch g", isolate = true }
@@ -142,6 +166,12 @@ class ByAgents(InRepo):
         self.go()
         self.assertEqual(self.git("diff", "--name-only", "main", "geng/a"), "wanted")
 
+    def test_nor_is_junk_that_git_was_told_to_overlook(self):
+        self.spec("""[nodes.a]\nisolate = true\nretries = 1\nrun = '''
+            test $GENG_ATTEMPT = 2 || {{ git update-index --skip-worktree f; echo junk > f; exit 1; }}'''""")
+        self.go()
+        self.assertEqual(self.git("show", "geng/a:f"), "good")
+
     def test_a_node_that_deletes_its_git_file_commits_nothing_of_the_users(self):
         self.write("private", "not for git\n")
         self.spec('nodes.a = { run = "rm .git; echo x > f", isolate = true }\nnodes.b = { run = "ls", needs = "a" }')
@@ -219,6 +249,20 @@ class TwoSpecs(InRepo):
         self.assert_reachable(first)
         self.assert_reachable(second)
 
+    def test_a_run_in_another_worktree_of_the_repository_cannot_swap_the_code_behind_a_branch(self):
+        self.commit({SPEC: """
+            nodes.a = { run = "echo {goal} > f", isolate = true }
+            nodes.wait = { run = "test {goal} = theirs || hold", needs = "a", from = [] }
+            nodes.land = { run = "git show {a_branch}:f", needs = ["a", "wait"] }
+        """})
+        self.git("worktree", "add", "-q", "--detach", str(self.outside / "other"))
+        runner = self.start("run", SPEC, "--goal", "mine")
+        self.holding("wait")
+        self.go("--goal", "theirs", cwd=self.outside / "other", code=None)
+        self.release()
+        self.finish(runner)
+        self.assertEqual(self.out("land"), "mine\n")
+
     def test_the_others_commit_is_not_taken_for_a_fix_by_hand(self):
         self.write("one.toml", 'nodes.a = { run = "true", isolate = true }\nnodes.b = { run = "cat f", needs = "a" }')
         self.write("two.toml", 'nodes.a = { run = "echo two > f", isolate = true }')
@@ -232,14 +276,14 @@ class TwoSpecs(InRepo):
 class DryRun(InRepo):
     def test_not_one_byte_is_written(self):
         self.spec(WRITER + 'nodes.b = { run = "tally", out = "b.md", gate = true }\nsettings.setup = "tally setup"')
-        for _ in ("fresh", "after a run, and with things to restore"):
+        for moment in ("fresh", "after a run, and with things to restore"):
             self.write("f", "edited\n")
             before = snapshot(self.dir.parent)
             for flags in ([], ["--resume"], ["--redo", "a"], ["--only", "b"], ["--name", "x"], ["--goal", "new"]):
                 self.go("--dry-run", *flags)
                 self.assertEqual(snapshot(self.dir.parent), before, flags)
             self.go()
-            self.commit({"moved": "the base\n"})
+            self.commit({"moved": moment})
             self.git("update-ref", "-d", "refs/heads/geng/a")
             for name in ("b.md", ".geng/out/a.txt"):
                 (self.dir / name).unlink()

@@ -1,6 +1,7 @@
 """What a run prints, and the views that it leaves in .geng/."""
 
 import json
+import os
 
 from shell_story import SPEC, ShellStory, line_about, outcomes
 from support import posix_only
@@ -32,6 +33,12 @@ class Lines(ShellStory):
         self.assertTrue(any(line.startswith("  ok   a") for line in runner.stdout))
         self.release()
         self.finish(runner)
+
+    def test_a_wave_is_announced_when_it_starts(self):
+        self.spec('nodes.a = { run = "hold" }')
+        with open(self.outside / "console", "w") as console:
+            self.start("run", SPEC, stdout=console)
+        self.wait_for(lambda: (self.outside / "console").read_text().startswith("wave 1"))
 
     def test_a_node_cannot_write_to_the_terminal_or_forge_a_line(self):
         self.write("noise", b"\x1b[2J\x1b]0;title\x07\r\n  ok   forged\n")
@@ -113,6 +120,36 @@ class Views(ShellStory):
         self.go()
         self.git("add", "-A")
         self.assertEqual(self.git("status", "--porcelain"), "")
+
+    def test_git_add_still_works_after_git_clean(self):
+        self.repo({SPEC: 'nodes.a = { run = "echo hi" }'})
+        self.go()
+        self.git("clean", "-xfdq")
+        self.git("add", "-A")
+        self.assertEqual(self.git("status", "--porcelain"), "")
+
+    def test_the_worktree_of_a_failed_node_can_be_looked_at(self):
+        self.repo()
+        self.spec('nodes.a = { run = "echo work > f", isolate = true }\nnodes.b = { run = "false", needs = "a" }')
+        self.go(code=1)
+        self.assertEqual(self.read(".geng/wt/b/f"), "work\n")
+
+    def test_a_result_that_a_resume_has_voided_is_no_longer_shown(self):
+        self.spec("""
+            nodes.check = { run = "test ! -e broken", gate = true }
+            nodes.ship = { run = "echo shipped", needs = "check" }
+        """)
+        self.go()
+        self.write("broken", "")
+        self.go("--redo", "check", code=1)
+        self.assertFalse((self.dir / ".geng/out/ship.txt").exists())
+
+    def test_an_out_file_that_is_not_a_plain_file_is_not_replaced_by_one(self):
+        os.mkfifo(self.dir / "pipe")
+        self.addCleanup(os.close, os.open(self.dir / "pipe", os.O_RDWR))
+        self.spec('nodes.a = { run = "echo hi", out = "pipe" }')
+        self.go(code=None)
+        self.assertTrue((self.dir / "pipe").is_fifo())
 
     def test_an_out_file_that_cannot_be_written_is_reported_and_costs_no_second_run(self):
         self.spec('nodes.a = { run = "tally; echo hi", out = "build/a.md" }')

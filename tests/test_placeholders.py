@@ -129,6 +129,25 @@ class TextStaysText(Handed):
             self.assertEqual(self.out(name), AWKWARD[0], name)
         self.assertFalse((self.dir / "ran").exists())
 
+    def test_however_the_interpreter_is_reached(self):
+        self.script(self.outside / "bin/box", 'shift 4; exec "$@"')
+        self.env["SHELL"] = "/bin/sh"
+        for reader in (
+            'agents.x = { argv = ["box", "--user", "node", "-e", "CI", "sh", "-c"] }\n'
+            + node("b", needs="a", agent="x", prompt="printf %s {a}"),
+            'agents.x = { argv = ["{env.SHELL}", "-c"] }\n' + node("b", needs="a", agent="x", prompt="printf %s {a}"),
+            'vars.shell = "sh"\n' + node("b", needs="a", run=["{shell}", "-c", "printf %s {a}"]),
+        ):
+            with self.subTest(reader):
+                self.hand("$(echo executed)", reader)
+                self.assertEqual(self.out("b"), "$(echo executed)")
+
+    def test_an_option_that_names_a_language_does_not_turn_a_prompt_into_code(self):
+        self.script(self.outside / "bin/cli", "cat")
+        agent = 'agents.cli = { argv = ["cli", "--profile", "python", "-"], prompt_via = "stdin" }\n'
+        self.hand("a plan: do this", agent, node("b", needs="a", agent="cli", prompt="Here's {a}, and that's all"))
+        self.assertEqual(self.out("b"), "Here's a plan: do this, and that's all")
+
     def test_where_quoting_is_unsure_a_value_arrives_whole_or_fails_the_node(self):
         places = ["cat <<EOF\n{a}\nEOF", "cat <<'EOF'\n{a}\nEOF", 'printf %s "$(printf %s {a})"',
                   "printf %s \"`printf %s '{a}'`\"", 'printf %s "${{unset:-{a}}}"', "printf %s {a} # {a}"]

@@ -29,7 +29,8 @@ class Plan(ShellStory):
         chart, _ = self.plan(GRAPH)
         ids = self.boxes(chart)
         edges = [("one", "check"), ("two", "check"), ("two", "late"), ("check", "late")]
-        self.assertCountEqual([line for line in chart if "-->" in line], [f"{ids[a]} --> {ids[b]}" for a, b in edges])
+        drawn = re.findall(r"(\w+) (?:--|==)> (\w+)", "\n".join(chart))
+        self.assertCountEqual(drawn, [(ids[a], ids[b]) for a, b in edges])
         looks = {
             name: next(line for line in chart if f'"{name}' in line).removeprefix(key).replace(name, "")
             for name, key in ids.items()

@@ -1,6 +1,8 @@
 """Processes really stop, and all that they print arrives: timeouts, signals, crashes, the lock and pipes."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -162,6 +164,17 @@ class Lock(ShellStory):
         self.finish(runner)
         self.assertEqual(self.resume(), [])
 
+    def test_a_run_in_a_copy_of_the_folder_leaves_the_original_alone(self):
+        self.spec('nodes.a = { run = "test -e copied || hold" }')
+        runner = self.start("run", SPEC)
+        pid = self.holding("a")
+        copy = shutil.copytree(self.dir, self.outside / "copy", ignore=shutil.ignore_patterns("state.json*"))
+        (copy / "copied").touch()
+        self.go(cwd=copy)
+        self.assertTrue(alive(pid))
+        self.release()
+        self.finish(runner)
+
     def test_named_runs_go_at_once_with_their_own_state_and_branches(self):
         self.repo()
         self.spec('nodes.a = { run = "tally; echo {goal} > f; hold {goal}", isolate = true }')
@@ -240,6 +253,35 @@ class Pipes(ShellStory):
 
 
 @posix_only
+class Mishaps(ShellStory):
+    """Trouble with one node does not cost the work that another has under way."""
+
+    def assert_spares_a_sibling(self, node):
+        self.spec(f"""
+            nodes.paid = {{ run = "hold; tally" }}
+            nodes.a = {node}
+        """)
+        runner = self.start("run", SPEC)
+        next((line for line in runner.stdout if re.match(r"error|  (ok|FAIL) +a", line)), None)
+        self.release()
+        self.assertNotEqual(runner.wait(PATIENCE), 0)
+        self.assertEqual(self.ran(), ["paid"])
+
+    def test_an_out_file_that_cannot_be_written(self):
+        self.write("build", "a file is in the way")
+        self.assert_spares_a_sibling('{ run = "after paid.pid", out = "build/a.md" }')
+
+    def test_a_branch_that_cannot_be_moved(self):
+        self.repo()
+        self.write(".git/refs/heads/geng/a.lock", "")
+        self.assert_spares_a_sibling('{ run = "after paid.pid", isolate = true }')
+
+    def test_an_agent_that_tidies_its_own_worktree_away(self):
+        self.repo()
+        self.assert_spares_a_sibling('{ run = "after paid.pid; git worktree remove --force $PWD", isolate = true }')
+
+
+@posix_only
 class Scarcity(ShellStory):
     def limited(self, limit, *flags):
         """Run under `ulimit`; a cap on file size fails writes just as a full disk does."""
@@ -279,7 +321,8 @@ class Scarcity(ShellStory):
     def test_a_state_folder_that_cannot_be_made(self):
         self.spec('nodes.a = { run = "tally" }')
         self.write(".geng", "a file is in the way")
-        self.assertIn(".geng", self.refused())
+        self.assertIn(".geng", self.go(code=1))
+        self.assertEqual(self.ran(), [])
 
     def test_a_node_that_deletes_the_state_gets_a_plain_message(self):
         self.repo({SPEC: """

@@ -102,6 +102,26 @@ class Recipes(ShellStory):
             change()
             self.assertEqual(self.resume(), ["a"])
 
+    def test_inputs_outside_the_specs_folder_count(self):
+        for glob in ("../outside/docs/*.md", f"{self.outside}/docs/*.md"):
+            with self.subTest(glob):
+                self.write("../outside/docs/one.md", "1")
+                self.spec(f'nodes.a = {{ run = "tally", inputs = ["{glob}"] }}')
+                self.go()
+                self.write("../outside/docs/one.md", "2")
+                self.assertEqual(self.resume(), ["a"])
+
+    def test_inputs_that_match_no_file_are_pointed_out(self):
+        self.write("src/main.py", "")
+        self.spec('nodes.test = { run = "true", gate = true, inputs = ["scr/**"] }')
+        self.assertIn("scr/**", self.go())
+
+    def test_an_out_file_added_to_a_finished_node_is_written(self):
+        self.spec(CHAIN)
+        self.go()
+        self.edit('echo one"', 'echo one", out = "a.md"')
+        self.assertEqual([self.resume(), self.read("a.md")], [[], "one\n"])
+
     def test_inputs_that_the_run_itself_made_are_not_news(self):
         self.spec("""
             nodes.make = { run = "tally; echo made > made.txt" }
@@ -269,6 +289,20 @@ class Trees(ShellStory):
         self.write("f", "good\n")
         self.spec(self.read(SPEC) + "# a comment\n")
         self.assertEqual(self.resume(), [])
+
+    def test_nor_is_the_file_that_takes_gengs_own_output(self):
+        self.spec(self.CHECKED)
+        with open(self.dir / "nohup.out", "a") as console:
+            self.assertEqual(self.start("run", SPEC, stdout=console).wait(), 0)
+        self.assertEqual(self.resume(), [])
+
+    def test_a_change_of_mode_is_an_edit(self):
+        self.script(self.dir / "check", "true")
+        self.commit({})
+        self.spec('nodes.test = { run = "tally; ./check", gate = true }')
+        self.go()
+        (self.dir / "check").chmod(0o644)
+        self.assertEqual(self.resume(code=1), ["test"])
 
     def test_an_edit_is_not_forgotten_by_a_run_that_leaves_the_gate_out(self):
         self.spec(self.CHECKED + 'nodes.apart = { run = "true" }')

@@ -94,6 +94,10 @@ class Nodes(Refusal):
         for name in (SPEC, f"./{SPEC}", (self.dir / SPEC).as_posix()):
             self.check(f'nodes.a = {{ run = "true", out = "{name}" }}', "nodes.a.out")
 
+    def test_nor_a_file_that_the_spec_includes(self):
+        self.write("team.toml", AGENT)
+        self.check('include = ["team.toml"]\nnodes.a = { run = "true", out = "team.toml" }', "nodes.a.out")
+
     def test_an_isolated_node_cannot_be_sent_out_of_its_worktree(self):
         self.repo()
         for place in (self.dir.as_posix(), "..", "../outside"):
@@ -119,7 +123,7 @@ class References(Refusal):
         self.check(NODE + 'nodes.b = { run = "echo {a}" }', "nodes.b.run", "needs")
 
     def test_a_branch_is_known_only_for_a_node_that_carries_code(self):
-        self.check(NODE + 'nodes.b = { needs = "a", run = "echo {a_branch}" }', "nodes.b.run", "a_branch")
+        self.check(NODE + 'nodes.b = { needs = "a", run = "echo {a_branch}" }', "nodes.b", "a_branch")
 
     def test_a_placeholder_is_a_name_and_not_an_expression(self):
         for text in ("{a.__class__}", "{a[0]}", "{}", "{0}", "{a!x}", "{a:>9}", "open {", "shut }"):

@@ -151,7 +151,7 @@ class Travelling(InRepo):
             nodes.fix = { run = "true", isolate = true, needs = "implement" }
             nodes.land = { run = "echo {implement_branch}", needs = ["implement", "fix"] }
         """)
-        self.assertRegex(self.geng("plan", SPEC).stderr, r"(?s)warning.*implement_branch.*fix")
+        self.assertRegex(self.geng("plan", SPEC).stdout, r"(?s)warning.*implement_branch.*fix")
 
 
 @posix_only
@@ -172,6 +172,28 @@ class Judging(InRepo):
             with self.subTest(cheat):
                 self.spec(self.IMPL + f'nodes.test = {{ run = "{cheat}", needs = "impl", gate = true }}')
                 self.assertIn("denied", line_about("test", self.go(code=1)))
+
+    def test_line_endings_that_git_would_normalise_are_not_the_gates_change(self):
+        self.commit({"old.txt": b"saved on Windows\r\n"})
+        self.write(".gitattributes", "*.txt text\n")
+        self.git("add", ".gitattributes")
+        self.git("commit", "-qm", "attributes")
+        self.spec('nodes.read = { run = "touch old.txt", writes = [] }')
+        self.go()
+
+    def test_an_edit_inside_a_submodule_cannot_pass_a_gate_without_being_on_the_branch(self):
+        self.git("config", "--global", "protocol.file.allow", "always")
+        self.git("clone", "-q", ".", str(self.outside / "lib"))
+        self.git("submodule", "add", "-q", str(self.outside / "lib"))
+        self.commit({})
+        self.spec("""
+            settings.setup = "git submodule update -q --init"
+            nodes.impl = { run = "echo patched > lib/f", isolate = true }
+            nodes.test = { run = "grep patched lib/f", needs = "impl", gate = true }
+        """)
+        self.assertIn("lib", line_about("impl", self.go(code=1)))
+        self.geng("clean", SPEC)
+        self.assertTrue(self.saved("patched") or list(self.dir.glob(".geng/**/lib*/f")))
 
     def test_a_node_below_a_gate_may_change_code_only_if_it_says_so(self):
         self.spec(self.IMPL + """
@@ -220,6 +242,23 @@ class Places(InRepo):
         self.spec('settings.setup = "touch lockfile"\nnodes.a = { run = "touch mine", isolate = true }')
         self.go()
         self.assertEqual(self.git("diff", "--name-only", "main", "geng/a"), "mine")
+
+    def test_what_a_node_adds_to_a_folder_that_setup_made_is_its_work(self):
+        self.spec("""
+            settings.setup = "mkdir gen; touch gen/stub"
+            nodes.a = { run = "touch gen/mine", isolate = true }
+        """)
+        self.go()
+        self.assertEqual(self.git("diff", "--name-only", "main", "geng/a"), "gen/mine")
+
+    def test_so_is_its_edit_to_a_file_that_setup_made(self):
+        self.spec("""
+            settings.setup = "echo old > lockfile"
+            nodes.a = { run = "echo new > lockfile", isolate = true }
+            nodes.test = { run = "grep new lockfile", needs = "a", gate = true }
+        """)
+        self.go()
+        self.assertEqual(self.git("show", "geng/test:lockfile"), "new")
 
     def test_a_gate_that_fails_without_setup_says_that_ignored_files_are_missing(self):
         self.write("cache/installed", "")
