@@ -240,6 +240,14 @@ class Pipes(ShellStory):
         self.go()
         self.assertEqual(self.out("a"), "done\n")
 
+    def test_a_runner_without_stdout_or_stdin_still_does_the_work(self):
+        self.spec('nodes.a = { run = "echo hi" }')
+        argv = ["sh", "-c", 'exec "$@" <&- >&-', "sh", *COMMAND, "run", SPEC]
+        done = subprocess.run(argv, cwd=self.dir, env=self.env, capture_output=True, text=True, timeout=PATIENCE)
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
+        self.assertEqual(self.out("a"), "hi\n")
+        self.go("--resume")
+
     def test_a_reader_that_goes_away_costs_no_work(self):
         self.spec('nodes.a = { run = "tally; hold" }\nnodes.b = { run = "tally", needs = "a" }')
         runner = self.start("run", SPEC, stderr=subprocess.PIPE)

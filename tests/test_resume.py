@@ -353,6 +353,13 @@ class Trees(ShellStory):
         self.assertEqual([self.git("rev-parse", "geng/test"), self.state()["impl"]["commit"]], [mine, mine])
         self.assertEqual(self.resume(), [])
 
+    def test_so_does_a_fix_committed_in_the_worktree_where_the_gate_failed(self):
+        self.spec(self.ISOLATED.replace("echo work > w", "echo work > w; echo bad > f"))
+        self.go(code=1)
+        self.write(".geng/wt/impl/f", "good, by hand\n")
+        self.git("commit", "-qam", "mine", cwd=self.dir / ".geng/wt/impl")
+        self.assertEqual([self.resume(), self.git("show", "geng/test:f")], [["test"], "good, by hand"])
+
     def test_a_commit_on_the_gates_own_branch_does_not_inherit_its_pass(self):
         self.spec(self.ISOLATED)
         self.go()

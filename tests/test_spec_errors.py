@@ -15,15 +15,23 @@ class Refusal(ShellStory):
             self.spec(text)
             self.assert_says(self.refused(), "error: ", SPEC, "  hint: ", *phrases)
 
+    def exactly(self, text, what, hint):
+        with self.subTest(text):
+            self.spec(text)
+            self.assertEqual(self.refused(), f"error: {SPEC}: {what}\n  hint: {hint}\n")
+
 
 class UnknownKeys(Refusal):
     def test_a_misspelt_key_is_named_at_every_level(self):
-        self.check(NODE + '[node.gate]\nrun = "false"', "node", "did you mean `nodes`")
-        self.check(NODE + "settings.max_paralel = 2", "settings.max_paralel", "did you mean `max_parallel`")
-        self.check(NODE + 'agents.x = { argv = ["cat"], promt_via = "stdin" }', "agents.x.promt_via", "`prompt_via`")
-        self.check('nodes.a = { run = "true", gaet = true }', "nodes.a.gaet", "did you mean `gate`")
-        self.check(NODE + "budget.second = 5", "budget.second", "did you mean `seconds`")
-        self.check(NODE + 'launchers.l = { argv = ["env"], stopp = ["true"] }', "launchers.l.stopp", "`stop`")
+        for text, path, meant in (
+            ('[node.gate]\nrun = "false"', "node", "nodes"),
+            ("settings.max_paralel = 2", "settings.max_paralel", "max_parallel"),
+            ('agents.x = { argv = ["cat"], promt_via = "stdin" }', "agents.x.promt_via", "prompt_via"),
+            ('nodes.b = { run = "true", gaet = true }', "nodes.b.gaet", "gate"),
+            ("budget.second = 5", "budget.second", "seconds"),
+            ('launchers.l = { argv = ["env"], stopp = ["true"] }', "launchers.l.stopp", "stop"),
+        ):
+            self.exactly(NODE + text, f"{path}: unknown key `{path.split('.')[-1]}`", f"did you mean `{meant}`?")
 
     def test_a_setting_written_under_a_node_is_not_ignored(self):
         self.check('[nodes.a]\nrun = "true"\nmax_parallel = 1', "nodes.a.max_parallel")
@@ -67,28 +75,31 @@ class WrongValues(Refusal):
 
 class Nodes(Refusal):
     def test_a_spec_needs_a_node(self):
-        self.check("", "nodes")
+        self.exactly("", "nodes: the spec has no nodes", 'add one, such as [nodes.hello] with run = "echo hello"')
 
     def test_a_node_has_either_a_command_or_a_prompt(self):
-        self.check("[nodes.a]", "nodes.a")
-        self.check(AGENT + 'nodes.a = { run = "true", prompt = "hi" }', "nodes.a")
-        self.check(AGENT + 'nodes.a = { run = "true", agent = "x" }', "nodes.a")
+        self.exactly("[nodes.a]", "nodes.a: the node has nothing to do", "give it `run`, `prompt` or `graph`")
+        for key in ("prompt", "agent"):
+            self.exactly(AGENT + f'nodes.a = {{ run = "true", {key} = "x" }}',
+                         f"nodes.a.{key}: `{key}` does not go with `run`", "remove one of the two")
 
     def test_an_id_is_a_plain_name(self):
         for name in ("1st", "two words", "a/b", "..", "a.b", "", "é", "a\\n"):
             self.check(f'nodes."{name}" = {{ run = "true" }}', "nodes.")
 
     def test_names_that_collide(self):
-        self.check('nodes.x = { run = "true" }\nnodes.x_path = { run = "true" }', "x_path")
-        self.check('nodes.x_exit = { run = "true" }\nnodes.x = { run = "true" }', "x_exit")
-        self.check('nodes.Build = { run = "true" }\nnodes.build = { run = "true" }', "Build", "build")
-        self.check(NODE + 'vars.a = "1"', "`a`")
-        self.check(NODE + 'vars.a_path = "1"', "a_path")
+        for text, what in (
+            ('nodes.a_path.run = "true"', "nodes.a_path: `a_path` collides with a placeholder of node `a`"),
+            ('nodes.A.run = "true"', "nodes.A: `A` and `a` differ only in case"),
+            ('vars.a = "1"', "nodes.a: `a` is both a node and a var"),
+            ('vars.a_exit = "1"', "vars.a_exit: `a_exit` collides with a placeholder of node `a`"),
+        ):
+            self.exactly(NODE + text, what, "rename one of them")
 
     def test_two_nodes_cannot_write_the_same_out_file(self):
-        for other in ("r.md", "./r.md", "docs/../r.md"):
-            self.check(f'nodes.a = {{ run = "true", out = "r.md" }}\nnodes.b = {{ run = "true", out = "{other}" }}',
-                       ".out", "r.md")
+        for other in ("r.md", "docs/../r.md"):
+            self.exactly(f'nodes.a = {{ run = "true", out = "r.md" }}\nnodes.b = {{ run = "true", out = "{other}" }}',
+                         f"nodes.b.out: `{other}` is the `out` of `a` too", "choose another file")
 
     def test_out_cannot_overwrite_the_spec(self):
         for name in (SPEC, f"./{SPEC}", (self.dir / SPEC).as_posix()):
@@ -106,21 +117,26 @@ class Nodes(Refusal):
 
 class References(Refusal):
     def test_an_unknown_node(self):
-        self.check('nodes.implement = { run = "true" }\nnodes.review = { run = "true", needs = "implment" }',
-                   "nodes.review.needs: unknown node `implment`", "did you mean `implement`?")
+        self.exactly('nodes.implement = { run = "true" }\nnodes.review = { run = "true", needs = "implment" }',
+                     "nodes.review.needs: unknown node `implment`", "did you mean `implement`?")
 
     def test_an_unknown_agent(self):
-        self.check('agents.claude = { argv = ["cat"] }\nnodes.a = { agent = "cluade", prompt = "hi" }',
-                   "nodes.a.agent", "did you mean `claude`")
-        self.check(NODE + AGENT + 'settings.default_agent = "y"', "settings.default_agent")
+        self.exactly('agents.claude = { argv = ["cat"] }\nnodes.a = { agent = "cluade", prompt = "hi" }',
+                     "nodes.a.agent: unknown agent `cluade`", "did you mean `claude`?")
+        self.exactly(NODE + AGENT + 'settings.default_agent = "y"',
+                     "settings.default_agent: unknown agent `y`", "choose from x")
 
     def test_a_prompt_needs_one_clear_agent(self):
-        self.check('nodes.a = { prompt = "hi" }', "nodes.a", "agent")
-        self.check(AGENT + 'agents.y = { argv = ["cat"] }\nnodes.a = { prompt = "hi" }', "nodes.a", "default_agent")
+        prompt, what = 'nodes.a = { prompt = "hi" }', "nodes.a: no agent is named for this prompt"
+        self.exactly(prompt, what, 'define one in [agents], or add include = ["adapters.toml"]')
+        self.exactly(AGENT + 'agents.y = { argv = ["cat"] }\n' + prompt, what,
+                     "set `agent` here, or `default_agent` in [settings]")
 
     def test_an_unknown_placeholder(self):
-        self.check('vars.goal = "g"\nnodes.a = { run = "echo {gaol}" }', "nodes.a.run", "gaol", "goal")
-        self.check(NODE + 'nodes.b = { run = "echo {a}" }', "nodes.b.run", "needs")
+        self.exactly('vars.goal = "g"\nnodes.a = { run = "echo {gaol}" }',
+                     "nodes.a.run: unknown placeholder `{gaol}`", "did you mean `goal`?")
+        self.exactly(NODE + 'nodes.b = { run = "echo {a}" }',
+                     "nodes.b.run: unknown placeholder `{a}`", "add `a` to this node's `needs`")
 
     def test_a_branch_is_known_only_for_a_node_that_carries_code(self):
         self.check(NODE + 'nodes.b = { needs = "a", run = "echo {a_branch}" }', "nodes.b", "a_branch")
@@ -133,29 +149,26 @@ class References(Refusal):
         self.check(AGENT + """nodes.a = { prompt = 'Reply with {"ok": true}' }""", "nodes.a.prompt", "{{")
 
     def test_a_missing_skill(self):
-        self.check(AGENT + 'nodes.a = { prompt = "hi", skills = ["style"] }', "nodes.a.skills", "style.md")
+        self.exactly(AGENT + 'nodes.a = { prompt = "hi", skills = ["style"] }', "nodes.a.skills: no skill `style`",
+                     "write skills/style.md beside the spec, or .claude/skills/style/SKILL.md")
 
     def test_a_missing_include(self):
-        self.check('include = ["nowhere.toml"]\n' + NODE, "include", "nowhere.toml")
+        self.exactly('include = ["nowhere.toml"]\n' + NODE,
+                     "include: no file `nowhere.toml`", "put it beside the spec, or correct the path")
 
     def test_from_names_only_needs(self):
-        self.repo()
-        self.check('nodes.a = { run = "true", isolate = true }\nnodes.b = { run = "true", from = ["a"] }',
-                   "nodes.b.from", "needs")
+        self.exactly('nodes.a = { run = "true", isolate = true }\nnodes.b = { run = "true", from = ["a"] }',
+                     "nodes.b.from: `a` is not among this node's needs", "add it to `needs`")
 
     def test_a_cycle_is_shown_without_its_bystanders(self):
-        self.spec("""
+        hint = "remove one of these needs; a loop is written as a route, with `on`"
+        self.exactly('nodes.a = { run = "true", needs = "a" }', "nodes.a.needs: cycle: a -> a", hint)
+        self.exactly("""
             nodes.upstream = { run = "true" }
             nodes.hen = { run = "true", needs = ["upstream", "egg"] }
             nodes.egg = { run = "true", needs = "hen" }
             nodes.downstream = { run = "true", needs = "egg" }
-        """)
-        message = self.refused()
-        self.assertRegex(message, "hen -> egg -> hen|egg -> hen -> egg")
-        self.assertNotIn("stream", message)
-
-    def test_a_node_cannot_need_itself(self):
-        self.check('nodes.a = { run = "true", needs = "a" }', "a -> a")
+        """, "nodes.hen.needs: cycle: hen -> egg -> hen", hint)
 
     def test_all_errors_come_at_once(self):
         self.check("""
@@ -171,12 +184,12 @@ class Files(Refusal):
     def test_broken_toml_gives_its_line(self):
         self.check('[nodes.a]\nrun = "true"\ngate = yes\n', "line 3")
 
-    def test_utf16_is_named(self):
-        for encoding in ("utf-16", "utf-16-be"):
-            self.check(("\ufeff" * (encoding != "utf-16") + NODE).encode(encoding), "UTF-8")
-
-    def test_a_legacy_code_page_is_told_to_use_utf8(self):
-        self.check(("# café\n" + NODE).encode("cp1252"), "UTF-8")
+    def test_another_encoding_is_named(self):
+        for data, name in (
+            (NODE.encode("utf-16"), "UTF-16"), (NODE.encode("utf-16-be"), "UTF-16"),
+            (f"# café\n{NODE}".encode("cp1252"), "an encoding other than UTF-8"),
+        ):
+            self.exactly(data, f"the file is saved in {name}", "save it as UTF-8")
 
     def test_an_error_in_an_included_file_names_that_file(self):
         self.write("team.toml", 'agents.x = { argv = ["cat"], promt_via = "stdin" }')
@@ -239,7 +252,8 @@ class CommandLine(ShellStory):
 
     def test_a_misspelt_node_gets_a_suggestion(self):
         self.spec('nodes.build = { run = "tally" }')
-        self.assertIn("did you mean `build`?", self.refused("--only", "biuld"))
+        message = "error: --only: unknown node `biuld`\n  hint: did you mean `build`?\n"
+        self.assertEqual(self.refused("--only", "biuld"), message)
 
     def test_a_var_cannot_take_the_name_of_a_node(self):
         self.spec('nodes.build = { run = "tally" }')

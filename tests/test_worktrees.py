@@ -136,6 +136,16 @@ class Travelling(InRepo):
         self.go()
         self.assertEqual(self.git("show", "geng/pick:f"), "b")
 
+    def test_a_conflict_that_an_agent_resolves_without_committing_stays_resolved(self):
+        self.spec("""
+            nodes.a = { run = "echo a > f", isolate = true }
+            nodes.b = { run = "echo b > f", isolate = true }
+            nodes.resolve = { run = "git merge {b_commit}; echo ab > f", needs = ["a", "b"], from = ["a"] }
+            nodes.test = { run = "grep ab f", needs = ["resolve", "b"], gate = true }
+        """)
+        self.go()
+        self.assertEqual(self.git("rev-parse", "geng/resolve^2"), self.git("rev-parse", "geng/b"))
+
     def test_a_node_that_names_a_branch_runs_in_the_checkout_but_a_gate_does_not(self):
         self.spec("""
             nodes.fix = { run = "echo fixed > f", isolate = true }
@@ -292,6 +302,12 @@ class Places(InRepo):
         self.spec('nodes.a = { run = "cat f", isolate = true }')
         self.go()
         self.assertEqual(self.out("a"), "feature\n")
+
+    def test_a_sparse_checkout_does_not_limit_what_a_node_may_add(self):
+        self.git("sparse-checkout", "set", "elsewhere")
+        self.spec('nodes.a = { run = "mkdir docs; touch docs/new", isolate = true }')
+        self.go()
+        self.assertEqual(self.git("diff", "--name-only", "main", "geng/a"), "docs/new")
 
     def test_a_project_that_was_moved_resumes(self):
         self.spec("""
