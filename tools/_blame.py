@@ -11,7 +11,7 @@ import geng
 
 from ._change import Change
 from ._imports import PythonIndex, package_of
-from ._sources import list_files, mentions, read_text
+from ._sources import MANIFEST, list_files, mentions, read_text
 
 
 class Kind(Enum):
@@ -43,10 +43,6 @@ PATTERNS = [
         (Kind.DISK, rf"(?:{ERROR}|[\w.-]+: |npm \S+ |INTERNALERROR> ).*?({DISK_FULL})"),
     )
 ]
-MANIFEST = re.compile(
-    r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|(?:tox|pytest)\.ini|Pipfile|package\.json|tsconfig[\w.]*\.json"
-    r"|[\w-]*requirements[\w./-]*\.(?:txt|in))$"
-)
 ADDRESS = re.compile(r"(?:[a-z\d\]]:|port[= ]|', )(\d{2,5})\b|(?:ENOTFOUND |EAI_AGAIN |host=')([\w.-]+)")
 SOCKET_USE = (
     r"Connection(?:Refused)?Error|connect(?:ion)?\(|\.listen\(|localhost|127\.0\.0\.1|://[\w.:@-]+:\d"
@@ -98,11 +94,7 @@ class Blame:
         return "\n".join(line[1:] for line in self.diff if line[0] in signs)
 
     def base_has(self, pattern: str, *globs: str) -> bool:
-        try:
-            geng.git(self.change.root, "grep", "-qE", "-e", pattern, self.change.base, "--", *globs)
-        except geng.GengError:  # git grep fails when nothing matches
-            return False
-        return True
+        return bool(geng.git(self.change.root, "grep", "-lE", "-e", pattern, self.change.base, "--", *globs, allow=[1]))
 
     def weigh(self, symptom: Symptom) -> Finding:
         name = symptom.subject

@@ -25,6 +25,10 @@ CONFIG_NAME = re.compile(
     r"|(?:[^/]*\.(?:config|conf|setup|workspace)|(?:global|test)?[-_]?setup(?:[-_]?tests)?|\.[^/]*rc)\.[cm]?[jt]sx?)$",
     re.IGNORECASE,
 )
+MANIFEST = re.compile(
+    r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|(?:tox|pytest)\.ini|Pipfile|package\.json|tsconfig[\w.]*\.json"
+    r"|[\w-]*requirements[\w./-]*\.(?:txt|in))$"
+)
 
 
 def repository_root(folder: Path) -> Path:

@@ -188,6 +188,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if args.max_bytes < SMALLEST_CAP:
         raise geng.GengError(f"--max-bytes {args.max_bytes} leaves no room for a map", f"give {SMALLEST_CAP} or more")
+    if args.goal_file and not args.goal_file.exists():
+        raise geng.GengError(f"{args.goal_file}: no such file", "give --goal-file the path of the ticket's text")
     return args
 
 
