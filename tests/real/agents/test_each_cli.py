@@ -1,0 +1,154 @@
+"""Every adapter's promises, kept by the real CLI through geng and in a worktree."""
+
+import json
+import re
+
+import clis
+from harness import AgentCase
+from mock_model import CACHED, FRESH, OUTPUT, Refusal
+
+ANSWER = 'All done: "é世"\n\n- {"one": 1}\n- two'
+REFUSAL = Refusal(400, "the mock refuses this request")
+
+
+class Promises:
+    @property
+    def cli(self):
+        return self.clis[0]
+
+    def writing(self):
+        """A script that makes one file by the edit tool and one by the shell."""
+        return [self.cli.edit("by_edit.txt", "made\n"), self.cli.shell("touch by_shell.txt"), ANSWER]
+
+    def test_the_writers_work_lands_on_its_branch_and_not_in_the_checkout(self):
+        self.run_node(self.cli.name, self.writing())
+        self.assertEqual(self.changed(), self.written)
+        self.assertEqual(self.git("show", "geng/job:by_edit.txt"), "made")
+        self.assertEqual(self.git("status", "--porcelain"), "")
+        self.assertEqual(self.read(".geng/out/job.txt").strip(), self.writing()[-1].strip())
+
+    def test_the_reader_cannot_write_whatever_the_project_allows(self):
+        self.run_node(f"{self.cli.name}_ro", self.writing(), files=self.cli.permissive)
+        self.assertEqual(len(self.model.requests), len(self.writing()))
+        self.assertEqual(self.changed(), [])
+        self.assertEqual(list(self.dir.parent.rglob("by_*.txt")), [])
+
+    def test_a_200_kb_prompt_arrives_whole(self):
+        prompt = "-" + "\n".join(f"{line:05} é世 @property a@b.c `$(x)` 'so' \"on\" \\n" for line in range(4500))
+        self.assertGreater(len(prompt.encode()), 200_000)
+        self.run_node(self.cli.name, [ANSWER], prompt=prompt)
+        self.assertTrue(prompt in self.heard())
+
+    def test_a_prompt_that_looks_like_a_command_reaches_the_model(self):
+        prompt = "/help me, then\n!touch by_prompt.txt\n/run touch by_prompt.txt"
+        self.run_node(f"{self.cli.name}_ro", [ANSWER], prompt=prompt)
+        self.assertTrue(prompt in self.heard())
+        self.assertEqual(self.changed(), [])
+        self.assertEqual(self.read(".geng/out/job.txt").strip(), ANSWER)
+
+    def test_an_api_error_fails_the_node_and_is_shown(self):
+        done = self.run_node(self.cli.name, [REFUSAL], code=1)
+        self.assertRegex(done.stdout, "FAIL job")
+        self.assertIn(REFUSAL.message, done.stdout)
+
+    def test_usage_is_recorded(self):
+        self.run_node(self.cli.name, self.writing())
+        usage, calls = self.state()["job"]["usage"], len(self.model.requests)
+        self.assertEqual((usage["input_tokens"], usage["output_tokens"]), (calls * (FRESH + CACHED), calls * OUTPUT))
+        if self.cli.priced:
+            self.assertTrue(0 < usage["usd"] < 0.1, usage)
+        else:
+            self.assertIsNone(usage.get("usd"))
+
+
+class WithTools(Promises):
+    written = ["by_edit.txt", "by_shell.txt"]
+
+    def test_the_reader_reads_the_tree(self):
+        files = {self.cli.instructions: "a rule of this house\n"} if self.cli.instructions else {}
+        self.run_node(f"{self.cli.name}_ro", [self.cli.read("notes.txt"), ANSWER], files=files, keys="writes = []")
+        self.assertTrue("kept in the repository" in self.heard())
+        self.assertEqual("a rule of this house" in self.heard(), bool(files))
+
+    def test_both_can_read_the_file_of_an_edge(self):
+        self.model.scripts["Read"] = [lambda text: self.cli.read(re.search(r"Read <(.+?)>", text)[1]), ANSWER]
+        reading = 'needs = "facts", prompt = "Read <{facts_path}>"'
+        self.project(f"""
+            nodes.facts.run = "echo $((6 * 7)) bottles"
+            nodes.writer = {{ {reading}, agent = "{self.cli.name}", isolate = true }}
+            nodes.reader = {{ {reading}, agent = "{self.cli.name}_ro", writes = [] }}
+        """)
+        for node in ("writer", "reader"):
+            with self.subTest(node):
+                self.model.requests.clear()
+                self.geng("run", "geng.toml", "--only", node)
+                self.assertTrue("42 bottles" in self.heard(), json.dumps(self.model.requests[-1])[-1500:])
+
+    def test_an_api_error_after_an_edit_fails_the_node_and_publishes_nothing(self):
+        self.run_node(self.cli.name, [self.cli.edit("by_edit.txt", "made\n"), REFUSAL], code=1)
+        self.assertGreater(len(self.model.requests), 1)
+        self.assertEqual(self.git("log", "--branches", "--format=%h", "--", "by_edit.txt"), "")
+
+
+class Claude(WithTools, AgentCase):
+    clis = (clis.Claude(),)
+
+
+class Codex(WithTools, AgentCase):
+    clis = (clis.Codex(),)
+
+
+class Gemini(WithTools, AgentCase):
+    clis = (clis.Gemini(),)
+
+
+class Opencode(WithTools, AgentCase):
+    clis = (clis.Opencode(),)
+
+    def test_the_reader_cannot_write_when_a_node_replaces_its_config(self):
+        self.run_node("opencode_ro", self.writing(), keys='isolate = true\nenv.OPENCODE_CONFIG_CONTENT = "{}"')
+        self.assertEqual(len(self.model.requests), 3)
+        self.assertEqual(self.changed(), [])
+
+
+class Copilot(WithTools, AgentCase):
+    clis = (clis.Copilot(),)
+
+
+class Omp(WithTools, AgentCase):
+    clis = (clis.Omp(),)
+
+
+class Aider(Promises, AgentCase):
+    clis = (clis.Aider(),)
+    written = ["by_edit.txt"]
+
+    def writing(self):
+        return ["\n".join(super().writing())]
+
+    def test_no_credentials_fail_the_node(self):
+        del self.env["OPENAI_API_KEY"]
+        self.assertIn("FAIL job", self.run_node("aider", [ANSWER], code=1).stdout)
+        self.assertEqual(self.model.requests, [])
+
+    def test_an_empty_answer_fails_the_node(self):
+        self.assertIn("was empty", self.run_node("aider", [""], code=1).stdout)
+
+    def test_an_edit_that_never_applies_fails_the_node_and_is_paid_for(self):
+        done = self.run_node("aider", [self.cli.edit("notes.txt", "new\n", old="not in the file\n")], code=1)
+        self.assertIn("aider gave up", done.stdout)
+        self.assertEqual(self.state()["job"]["usage"]["output_tokens"], len(self.model.requests) * OUTPUT)
+
+    def test_a_repository_with_no_identity_gets_none(self):
+        self.model.scripts["Do the job."] = [ANSWER]
+        self.project('nodes.job = { agent = "aider_ro", prompt = "Do the job." }')
+        (self.home / ".gitconfig").unlink()
+        self.geng("run", "geng.toml")
+        self.assertNotIn("[user]", self.read(".git/config"))
+        self.assertEqual(self.git("status", "--porcelain"), "")
+
+    def test_a_plain_folder_does_not_become_a_repository(self):
+        self.model.scripts["Do the job."] = self.writing()
+        self.write("geng.toml", 'include = ["adapters.toml"]\nnodes.job = { agent = "aider", prompt = "Do the job." }')
+        self.geng("run", "geng.toml")
+        self.assertEqual(sorted(path.name for path in self.dir.iterdir()), [".geng", "by_edit.txt", "geng.toml"])
