@@ -2,7 +2,7 @@
 
 Each trial takes one example from its start to its end through as many kills as that takes, and is compared with
 a run that nobody disturbed. Every third kill or so also takes the runner's git commands and nodes, as a
-container's end does. The seed fixes the examples and the delays; what a delay hits still depends on the machine.
+container's end does. The seed fixes the delays; what a delay hits still depends on the machine.
 Exits 0 when all five counts are zero, else 1.
 """
 
@@ -151,24 +151,25 @@ def moments(chance, seconds):
 def campaign(kills, seed, keep=None):
     """Trials, each once it is over, until the runner has been killed this often. Faulty ones are copied to `keep`."""
     chance, calm = random.Random(seed), {example: undisturbed(example) for example in RESULTS}
-    share = max(kills // len(RESULTS), 1)  # so that even a short campaign gets to every example
-    for number, example in enumerate(itertools.cycle(RESULTS), 1):
-        if kills <= 0:
+    owed = Counter(itertools.islice(itertools.cycle(RESULTS), kills))  # each example gets an equal share
+    for number in itertools.count(1):
+        if not owed.total():
             return
+        [(example, share)] = owed.most_common(1)
         with Trial(example) as trial:
             delays = moments(random.Random(chance.random()), calm[example].seconds)
-            if trial.play(itertools.islice(delays, min(kills, share))):
+            if trial.play(itertools.islice(delays, share)):
                 trial.audit(calm[example])
             if trial.faults and keep:
                 shutil.copytree(trial.dir.parent, keep / f"{seed}-{number}-{example}", symlinks=True)
-        kills -= trial.kills
+        owed[example] -= trial.kills
         yield trial
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=1000, help="how often to kill the runner (default: 1000)")
-    parser.add_argument("--seed", type=int, default=1, help="for the examples' delays (default: 1)")
+    parser.add_argument("--seed", type=int, default=1, help="for the delays (default: 1)")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="copy each trial that has a fault here")
     args = parser.parse_args()
     if sys.platform != "linux":

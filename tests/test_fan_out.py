@@ -175,13 +175,24 @@ class All(FanOut):
         self.go(code=1)
         self.assertCalls(fix=0)
 
-    def test_after_a_repair_in_the_checkout_items_that_had_passed_are_checked_again(self):
+    def test_after_a_repair_in_the_checkout_all_items_are_checked_again(self):
         self.project("""
             fix = { standby = true }
             files = { needs = "fix" }
             lint = { needs = "files", each = "files", on.fail = "fix" }
-        """, fix=writes("code.txt", "mended one, broke the other"), files=says("a\nb"))
-        self.script({"lint/1": {"expect": {"code.txt": "base"}}, "lint/2": {"expect": {"code.txt": "mended"}}})
+        """, fix=EDIT, files=says("a\nb"))
+        self.script({"lint/2": {"expect": {"code.txt": "edit"}}})
+        self.go()
+        self.assertCalls({"lint/1": 2, "lint/2": 2})
+
+    def test_a_gate_inside_an_item_judges_the_checkout_again_when_the_lister_has_changed_it(self):
+        self.graph("test = { gate = true }", name="inner.toml")
+        self.project("""
+            work = {}
+            checks = { needs = "work", each = "work", graph = "inner.toml", prompt = "{item}" }
+            review = { needs = "checks", on.changes = "work" }
+        """, work=[says("a"), writes("code.txt", "broken", say="a")], review=[10, 0])
+        self.script(test={"expect": {"code.txt": "base"}})
         self.go(code=1)
 
     def test_a_person_may_be_asked_about_each_item(self):
@@ -257,6 +268,17 @@ class First(FanOut):
         self.go("--jobs", 1)
         self.resume()
         self.assertRan("items/1 items/2 after")
+
+    def test_a_losing_graph_is_stopped_and_its_question_withdrawn(self):
+        self.graph("ask = { agent = 'human' }\nwork = { isolate = true }\nlast = { needs = ['ask', 'work'] }",
+                   name="inner.toml")
+        self.fan("join = 'first', graph = 'inner.toml'", 0, 0)
+        self.script(work=EDIT)
+        self.go(code=75)
+        self.command("approve", "items/2/ask", "--resume")
+        self.command("approve", code=2)
+        self.resume()
+        self.assertCalls({"items/1/last": 0, "items/2/last": 1, "after": 1})
 
     def test_it_fails_when_all_fail(self):
         self.fan("join = 'first'", 1, 1)

@@ -177,6 +177,13 @@ class Binding(Story):
         self.resume(code=75)
         self.assertCalls(ship=0)
 
+    def test_it_falls_when_work_in_the_checkout_changes_the_code(self):
+        self.edit("isolate = true", "isolate = false")
+        self.resume(code=75)
+        self.command("approve", "--resume")
+        self.go("--redo", "work", code=75)
+        self.assertCalls(ship=1)
+
     def test_it_does_not_reach_into_a_new_run(self):
         self.command("approve", "--resume")
         self.go(code=75)

@@ -323,6 +323,27 @@ class Excuses(Story):
         self.go(code=1)
         self.assertCalls(ship=0)
 
+    def test_nor_is_a_skipped_graph_that_holds_a_gate(self):
+        self.graph("audit = { gate = true }", name="inner.toml")
+        self.graph("""
+            test = { on.fail = "again" }
+            inner = { needs = "test", graph = "inner.toml" }
+            again = { needs = "inner", excuses = true }
+        """)
+        self.script(test=1)
+        self.go(code=1)
+
+    def test_nor_is_a_skipped_approval(self):
+        self.graph("""
+            test = { on.fail = "again" }
+            ask = { needs = "test", agent = "human" }
+            again = { needs = "ask", excuses = true }
+            ship = { needs = "again" }
+        """)
+        self.script(test=1)
+        self.go(code=1)
+        self.assertCalls(ship=0)
+
     def test_only_the_sender_is_excused(self):
         self.graph("""
             test = { on.fail = "again" }
