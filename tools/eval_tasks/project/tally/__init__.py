@@ -1,0 +1,5 @@
+"""Shared expenses for a household."""
+
+
+class TallyError(Exception):
+    """A mistake that the user can put right."""
