@@ -30,9 +30,10 @@ class Container:
         self.repo({"geng.toml": f'include = ["adapters.toml"]\n{job}\n'})
 
     def assert_removed_by_name(self):
-        started, stopped = self.calls()
-        self.assertEqual(stopped["argv"][:3], [self.engine, "rm", "--force"])
-        self.assertIn(f"--name={stopped['argv'][-1]}", started["argv"])
+        """The name comes from the log, since on a busy machine time may be up before `run` is recorded."""
+        argv = self.calls()[-1]["argv"]
+        self.assertEqual(argv[:3], [self.engine, "rm", "--force"])
+        self.assertIn(f" --name={argv[-1]} ", self.read(".geng/log/job.log"))
 
     def test_the_container_is_thrown_away_cut_off_and_capped(self):
         self.stand_in(self.engine, 'print("from inside")')
@@ -84,8 +85,7 @@ class Container:
         self.project('env.CONTAINER_IMAGE = "an-image"\ntimeout = 0.2')
         self.geng("run", "geng.toml", code=1)
         self.assertEqual(self.state()["job"]["exit"], 124)
-        stopped = self.calls()[-1]  # on a busy machine, time is up before `run` is recorded
-        self.assertEqual(stopped["argv"][:2] + stopped["argv"][-1:], [self.engine, "rm", stopped["env"]["GENG_JOB"]])
+        self.assert_removed_by_name()
 
     def test_ctrl_c_removes_the_container_by_name(self):
         self.stand_in(self.engine, HANG)

@@ -54,9 +54,10 @@ def node_variables(env: Mapping[str, str]) -> list[str]:
     return sorted(name for name in env if name.startswith("GENG_") or name in from_spec)
 
 
-def bubblewrap_argv(options: list[str], mounts: list[Mount]) -> list[str]:
+def host_options() -> list[str]:
+    """The part of the host that every sandbox sees: programs, and an empty home folder."""
     home = Path.home().resolve()
-    argv = ["bwrap", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    argv = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     for folder in SYSTEM:
         argv += ["--ro-bind-try", folder, folder]
     if home != Path("/"):
@@ -66,6 +67,14 @@ def bubblewrap_argv(options: list[str], mounts: list[Mount]) -> list[str]:
     for program in dict.fromkeys([sys.base_prefix, sys.prefix, geng.__file__, str(geng.KIT / "tools")]):
         if not home.is_relative_to(program):
             argv += ["--ro-bind-try", program, program]
+    python = Path(sys.executable)
+    if python.is_relative_to(home) and not python.is_relative_to(sys.prefix):  # a link such as ~/.local/bin/python3
+        argv += ["--symlink", str(python.resolve()), str(python)]
+    return argv
+
+
+def bubblewrap_argv(options: list[str], mounts: list[Mount]) -> list[str]:
+    argv = ["bwrap", *host_options()]
     for mount in mounts:
         argv += ["--bind" if mount.writable else "--ro-bind", str(mount.path), str(mount.path)]
     return [*argv, *options, "--remount-ro", "/", "--chdir", os.getcwd(), "--"]

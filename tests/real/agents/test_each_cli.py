@@ -1,6 +1,5 @@
 """Every adapter's promises, kept by the real CLI through geng and in a worktree."""
 
-import json
 import re
 
 import clis
@@ -34,7 +33,8 @@ class Promises:
         self.assertEqual(list(self.dir.parent.rglob("by_*.txt")), [])
 
     def test_a_200_kb_prompt_arrives_whole(self):
-        prompt = "-" + "\n".join(f"{line:05} é世 @property a@b.c `$(x)` 'so' \"on\" \\n" for line in range(4500))
+        line = "é世 @property a@b.c `$(x)` 'so' \"on\" \\n" + " and further ordinary words" * 6
+        prompt = "-" + "\n".join(f"{number} {line}" for number in range(1000))
         self.assertGreater(len(prompt.encode()), 200_000)
         self.run_node(self.cli.name, [ANSWER], prompt=prompt)
         self.assertTrue(prompt in self.heard())
@@ -45,6 +45,12 @@ class Promises:
         self.assertTrue(prompt in self.heard())
         self.assertEqual(self.changed(), [])
         self.assertEqual(self.read(".geng/out/job.txt").strip(), ANSWER)
+
+    def test_resume_does_not_call_the_model_again(self):
+        self.run_node(f"{self.cli.name}_ro", [ANSWER], keys="writes = []")
+        self.model.requests.clear()
+        self.assertIn("cached job", self.geng("run", "geng.toml", "--resume").stdout)
+        self.assertEqual(self.model.requests, [])
 
     def test_an_api_error_fails_the_node_and_is_shown(self):
         done = self.run_node(self.cli.name, [REFUSAL], code=1)
@@ -63,6 +69,7 @@ class Promises:
 
 class WithTools(Promises):
     written = ["by_edit.txt", "by_shell.txt"]
+    edge_readers = ("writer", "reader", "in_checkout")
 
     def test_the_reader_reads_the_tree(self):
         files = {self.cli.instructions: "a rule of this house\n"} if self.cli.instructions else {}
@@ -77,12 +84,13 @@ class WithTools(Promises):
             nodes.facts.run = "echo $((6 * 7)) bottles"
             nodes.writer = {{ {reading}, agent = "{self.cli.name}", isolate = true }}
             nodes.reader = {{ {reading}, agent = "{self.cli.name}_ro", writes = [] }}
+            nodes.in_checkout = {{ {reading}, agent = "{self.cli.name}_ro" }}
         """)
-        for node in ("writer", "reader"):
+        for node in self.edge_readers:
             with self.subTest(node):
                 self.model.requests.clear()
                 self.geng("run", "geng.toml", "--only", node)
-                self.assertTrue("42 bottles" in self.heard(), json.dumps(self.model.requests[-1])[-1500:])
+                self.assertTrue("42 bottles" in self.heard())
 
     def test_an_api_error_after_an_edit_fails_the_node_and_publishes_nothing(self):
         self.run_node(self.cli.name, [self.cli.edit("by_edit.txt", "made\n"), REFUSAL], code=1)
@@ -100,6 +108,7 @@ class Codex(WithTools, AgentCase):
 
 class Gemini(WithTools, AgentCase):
     clis = (clis.Gemini(),)
+    edge_readers = ("writer", "reader")  # it opens no file that git ignores in its own tree
 
 
 class Opencode(WithTools, AgentCase):
@@ -125,6 +134,11 @@ class Aider(Promises, AgentCase):
 
     def writing(self):
         return ["\n".join(super().writing())]
+
+    def test_a_dollar_budget_counts_it_once(self):
+        done = self.run_node("aider", [ANSWER], keys="[budget]\nusd = 1")
+        self.assertNotIn("cannot count", done.stdout + done.stderr)
+        self.assertAlmostEqual(self.state()["job"]["usage"]["usd"], (FRESH * 2.5 + CACHED * 1.25 + OUTPUT * 10) / 1e6)
 
     def test_no_credentials_fail_the_node(self):
         del self.env["OPENAI_API_KEY"]

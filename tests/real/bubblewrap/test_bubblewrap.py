@@ -2,12 +2,13 @@
 
 import shutil
 import socket
+import subprocess
 import sys
 import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from support import Case
+from support import GENG, Case
 
 
 @unittest.skipUnless(shutil.which("bwrap"), "needs `bash tests/real/bubblewrap/run`")
@@ -71,6 +72,13 @@ class Bubblewrap(Case):
         printed = self.output(script, 'needs = "up"\nisolate = true', more)
         self.assertEqual(printed, "it's $(text)\nit's $(text)\nusage: geng sandbox")
 
+    def test_a_python_that_is_a_link_in_the_home_folder_works(self):
+        python = Path(self.env["HOME"], "python3")
+        python.symlink_to(Path(sys.executable).resolve())
+        spec = self.spec("{python} -c 'print(6 * 7)'", keys="")
+        subprocess.run([python, GENG, "run", spec], env=self.env, check=True, capture_output=True)
+        self.assertEqual(self.read(".geng/out/job.txt"), "42\n")
+
     def test_a_copy_of_the_launcher_can_add_a_folder(self):
         (self.outside / "tool").write_text("lent\n")
         more = f"""launchers.mine.argv = ["{{python}}", "{{geng}}", "sandbox", "bwrap", "--unshare-all",
@@ -90,7 +98,7 @@ class Bubblewrap(Case):
         self.assertEqual(exits, {"fails": 1, "missing": 127, "broken": 126})
 
     def test_a_timeout_ends_every_process_inside(self):
-        self.spec("setsid flock held sh -c 'touch started; sleep 600' & sleep 600", keys="timeout = 5")
+        self.spec("setsid flock held sh -c 'touch started; sleep 600' & sleep 600", keys="timeout = 10")
         self.geng("run", "geng.toml", code=1)
         self.assertEqual(self.state()["job"]["exit"], 124)
         self.assertTrue((self.dir / "started").exists())

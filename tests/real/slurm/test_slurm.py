@@ -58,6 +58,17 @@ class Slurm(Case):
         self.assertEqual(self.git("show", "geng/job:made"), "worker|job|geng/job|a, b")
         self.assertEqual(self.git("status", "--porcelain"), "")
 
+    def test_sruns_own_variables_ask_for_resources(self):
+        self.project("""env = { SLURM_PARTITION = "main", SRUN_CPUS_PER_TASK = "2", SLURM_TIMELIMIT = "30" }
+            run = 'squeue --noheader --format="%P %C %l"'""")
+        self.geng("run", "geng.toml")
+        self.assertEqual(self.read(".geng/out/job.txt"), "main 2 30:00\n")
+
+    def test_a_job_that_slurm_refuses_fails_with_its_reason(self):
+        self.project('env.SLURM_PARTITION = "other"\nrun = "true"')
+        self.assertIn("invalid partition", self.geng("run", "geng.toml", code=1).stdout)
+        self.assertEqual(self.state()["job"]["exit"], 1)
+
     def test_the_exit_code_and_stderr_come_back(self):
         self.project('run = "echo $((6 * 7)) broke >&2; exit 13"')
         self.geng("run", "geng.toml", code=1)
