@@ -32,6 +32,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import fnmatch
 import gc
 import hashlib
 import heapq
@@ -42,6 +43,7 @@ import signal
 import sys
 import threading
 import time
+import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -134,6 +136,8 @@ HUMAN, WAIT, GOAL = "human", "@wait", "@goal"
 OWN_FAILURES = ("denied", "conflict", "limit", "reject")
 DEP_PARTS = ("path", "exit", "branch", "worktree", "commit")  # {dep_path} and so on
 CODE_PARTS = DEP_PARTS[2:]
+OWN_VARIABLE = re.compile("GENG_(NODE|OUT|ROOT|RUN|RUN_DIR|JOB|ATTEMPT|ROUND|CAUSE|USAGE|USAGE_DIR|BRANCH|BASE|TREE"
+                          "|GIT_DIR|ENV_KEYS)")
 BUILT_INS = ("base", "graph_root", "python", "geng", "cause")
 
 
@@ -144,6 +148,7 @@ class Kind(NamedTuple):
     schema: dict[str, Any]
     accepts: Callable[[Any], bool]
     tidy: Callable[[Any], Any] | None = None
+    entry: Kind | None = None  # of a table
 
 
 def list_of(kind: Kind, wanted: str, least: int = 0) -> Kind:
@@ -153,7 +158,7 @@ def list_of(kind: Kind, wanted: str, least: int = 0) -> Kind:
 
 def table_of(kind: Kind, wanted: str) -> Kind:
     schema = {"type": "object", "additionalProperties": kind.schema}
-    return Kind(wanted, schema, lambda v: type(v) is dict and all(map(kind.accepts, v.values())))
+    return Kind(wanted, schema, lambda v: type(v) is dict and all(map(kind.accepts, v.values())), entry=kind)
 
 
 def either(one: Kind, other: Kind) -> Kind:
@@ -171,7 +176,8 @@ def whole(least: int) -> Kind:
 
 
 TEXT = Kind("a string", {"type": "string"}, lambda v: type(v) is str and "\0" not in v)
-WORD = Kind("a string that is not empty", {"type": "string", "minLength": 1}, lambda v: v != "" and TEXT.accepts(v))
+WORD = Kind("a string that is not empty", {"type": "string", "minLength": 1},
+            lambda v: TEXT.accepts(v) and v.strip() != "")
 FLAG = Kind("true or false", {"type": "boolean"}, lambda v: type(v) is bool)
 AMOUNT = Kind("a number above 0", {"type": "number", "exclusiveMinimum": 0},
               lambda v: type(v) in (int, float) and 0 < v < 1e15)
@@ -180,7 +186,7 @@ SCALAR = Kind("a string or a number", {"type": ["string", "number", "boolean"]},
               lambda v: TEXT.accepts(v) or type(v) in (int, float, bool))
 WORDS = list_of(TEXT, "a list of strings")
 NAMES = either(TEXT, WORDS)._replace(tidy=lambda v: [v] if type(v) is str else list(dict.fromkeys(v)))
-COMMAND = either(WORD, list_of(TEXT, "a list of strings that is not empty", 1))
+COMMAND = either(WORD, list_of(TEXT, "", 1))._replace(wanted="a command, as a string or a list of strings")
 EXITS = list_of(either(whole(0), WORD), "a list of exit codes or names", 1)
 ENV = table_of(either(TEXT, Kind("false", {"const": False}, lambda v: v is False)),
                "a table of strings (false unsets a variable)")._replace(tidy=lambda v: dict(sorted(v.items())))
@@ -333,7 +339,12 @@ class Node(Table):
     guards = False  # it is a gate or has one below it, so its failure halts the graph
     loops: frozenset[str] = frozenset()  # targets of back routes, at or above it
     strands = False  # only `writes` or `must_change` keeps it out of the checkout
-    watched = False  # it is above a node that strands, so its changes to the checkout are noted
+    watched = False  # it is above a node that minds the checkout, so its changes there are noted
+
+    @property
+    def minds_checkout(self) -> bool:
+        """Whether changes to the checkout above it matter: it would leave them behind, or approve them."""
+        return self.strands or (self.agent == HUMAN and self.role is Role.CHECKOUT)
 
     @property
     def carries_code(self) -> bool:
@@ -392,11 +403,14 @@ HOLE = "\0"  # stands for a field while code is scanned; no spec string holds on
 def parse_template(text: str, needs: Sequence[str] = ()) -> Template:
     """Split a prompt or command at its placeholders. With `needs`, `<need>` counts where no need is in braces."""
     parts: list[str | Field] = []
-    for at, piece in enumerate(re.split(r"(\{\{|\}\}|\{[\w-]+(?:!raw|!r|!s)?\}|[{}])", text)):
+    pieces = re.split(r"(\{\{|\}\}|\{[\w-]+(?:!raw|!r|!s)?\}|[{}])", text)
+    for at, piece in enumerate(pieces):
         if at % 2 == 0 or piece in ("{{", "}}"):
             parts.append(piece[0] if at % 2 else piece)
         elif len(piece) == 1:
-            raise GengError(f"a `{piece}` that is not part of a placeholder", "double a literal brace: `{{` and `}}`")
+            near = shorten("".join(pieces[at:at + 2] if piece == "{" else [pieces[at - 1][-25:], piece]), 30)
+            raise GengError(f"a `{piece}` that is not part of a placeholder, in `{near}`",
+                            "double a literal brace: `{{` and `}}`")
         else:
             parts.append(Field(*piece[1:-1].split("!")))
     tags = {name for name in re.findall(r"<([\w-]+)>", text) if name in needs and f"</{name}>" not in text}
@@ -423,60 +437,74 @@ def split_ref(name: str, needs: Collection[str]) -> tuple[str, str] | None:
     return (need, part) if part in DEP_PARTS and need in needs else None
 
 
-INTERPRETERS = {  # language: (its programs, the flag that code follows)
-    "shell": (r"(ba|da|z|k|mk|a)?sh", r"-[A-Za-z]*c[A-Za-z]*"),
-    "python": (r"\{python\}|py|(python|pypy)[\d.]*w?", r"-[A-Za-z]*c"),
-    "powershell": (r"pwsh|powershell", r"(?i)-c(ommand)?"),
-    "cmd": (r"cmd", r"(?i)/[ck]"),
-    "script": (r"node|perl|ruby", r"-[a-z]?e|-p|--eval"),
+INTERPRETERS = {  # language: (its programs, the flag that code follows, the options that take a value)
+    "shell": (r"(ba|da|z|k|mk|a)?sh", r"-[A-Za-z]*c[A-Za-z]*", r"[-+][a-z]*[oO]|--rcfile|--init-file"),
+    "python": (r"\{python\}|py|(python|pypy)[\d.]*w?", r"-[A-Za-z]*c", r"-[WX]"),
+    "powershell": (r"pwsh|powershell", r"(?i)-c(ommand)?", r"(?i)-(e[xp]|w|[io][nuf]|conf|settings)\w*"),
+    "cmd": (r"cmd", r"(?i)/[ck]", r""),
+    "script": (r"node|perl|ruby", r"-[\dailnpw]*[eE]|-p|--eval|--print", r"-[Ir]|--require|--import|--input-type"),
 }
 STDIN = -1
 
 
-def find_code(argv: Sequence[str]) -> tuple[int, str]:
-    """Which word of a command an interpreter will run (STDIN for its input), and in what language, if any."""
+def find_code(argv: Sequence[str], resolve: Callable[[str], str] = str) -> dict[int, str]:
+    """The words of a command that an interpreter will run, by index or STDIN, each with its language.
+
+    `resolve` fills in a word that may name the program.
+    """
+    found: dict[int, str] = {}
     for start, word in enumerate(argv):
-        language, flagged = interpreter_of(word), False
-        if not language:
+        named = "{" in word and word not in ("{python}", "{prompt}") and "".join(argv[start + 1:start + 2])[:1] == "-"
+        if start in found or not (language := interpreter_of(resolve(word) if named else word)):
             continue
-        for at in range(start + 1, len(argv)):
-            if argv[at] in ("-", "/dev/stdin") or (language, argv[at]) == ("shell", "-s"):
-                return STDIN, language
-            if flagged and not (language == "shell" and re.fullmatch(r"[-+]\S+", argv[at])):
-                return at, language
-            flagged = flagged or bool(re.fullmatch(INTERPRETERS[language][1], argv[at]))
-            option = re.match(r"[-+](?!m.)|/\w$", argv[at])
-            if not option and not re.fullmatch(r"[-+][a-z]*[oO]|-[WX]|-Execution\w+", argv[at - 1]):
-                break  # a script, whose arguments are data
-        else:
-            if start == 0 or not argv[start - 1].startswith("--"):
-                return STDIN, language
-    return STDIN, ""
+        at = code_after(argv, start, language)
+        if at == STDIN and (start == 0 or not re.match(r"--?\w", argv[start - 1])):  # or else it is an option's value
+            found[at] = language
+        elif at is not None and at != STDIN:  # PowerShell runs all that follows its flag
+            found |= dict.fromkeys(range(at, len(argv) if language == "powershell" else at + 1), language)
+    return found
 
 
-def agent_words(node: Node, agent: Agent) -> tuple[list[str], str]:
+def code_after(argv: Sequence[str], start: int, language: str) -> int | None:
+    """Where the interpreter at `start` finds its code; None if in a script, whose arguments are data."""
+    _, flag, takes_value = INTERPRETERS[language]
+    flagged = False
+    for at in range(start + 1, len(argv)):
+        if argv[at] in ("-", "/dev/stdin") or (language, argv[at]) == ("shell", "-s"):
+            break
+        if flagged and not (language == "shell" and re.fullmatch(r"[-+]\S+", argv[at])):
+            return at
+        flagged = flagged or bool(re.fullmatch(flag, argv[at]))
+        if not (re.match(r"[-+](?!m.)|/\w(:\w+)?$", argv[at]) or re.fullmatch(takes_value, argv[at - 1])):
+            return None
+    return STDIN
+
+
+def agent_words(node: Node, agent: Agent, resolve: Callable[[str], str] = str) -> tuple[list[str], str]:
     """An agent's argv for a node, unfilled, and the language of the prompt if that is code."""
     words = [*agent.argv, *node.args]
     if agent.prompt_via == "arg" and not any("{prompt}" in word for word in words):
         words.append("{prompt}")
-    at, language = find_code(words)
-    return words, language if (agent.prompt_via == "stdin" if at == STDIN else words[at] == "{prompt}") else ""
+    at = STDIN if agent.prompt_via == "stdin" else words.index("{prompt}") if "{prompt}" in words else len(words)
+    return words, find_code(words, resolve).get(at, "")
 
 
 @cache
 def interpreter_of(word: str) -> str:
     program = word.lower().replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
-    return next((name for name, (programs, _) in INTERPRETERS.items() if re.fullmatch(programs, program)), "")
+    return next((name for name, (programs, *_) in INTERPRETERS.items() if re.fullmatch(programs, program)), "")
 
 
 # A scanner names the place of each HOLE in some code: BARE, the opening of a string, or UNSAFE.
 BARE, UNSAFE = "", "unsafe"
-SHELL_ANYWHERE = r"(?P<unsafe>\\.|\$\0|`(?:\\.|[^`\\])*`?|\$\[[^]]*)|(?P<hole>\0)|(?P<open>\$\(\(|\$\(|\$\{)"
+SHELL_ANYWHERE = r"(?P<unsafe>\\.|\$\0|`(?:\\.|[^`\\])*`?|\$\[[^\n;]*\])|(?P<hole>\0)|(?P<open>\$\(\(|\$\(|\$\{)"
 SHELL_UNQUOTED = (
     r"""|(?P<single>'[^']*'?)|(?P<group>\(\(|\(|")|(?P<close>[)}])|<<<|(?P<newline>\n)"""
     r"""|(?P<heredoc><<-?[ \t]*(?:'[^']*'|"[^"]*"|[^\s;&|<>()])+)|(?P<opaque>\$'(?:\\.|[^'\\])*'?"""
-    r"""|(?<![^\s;&|()])\#[^\n]*|\[\[(?=[^]]*\s-(?:eq|ne|[lg][te]|v)\s).*?\]\]|(?<=\w)\[[^]\s]*\]\+?=)"""
+    r"""|(?<![^\s;&|()])\#[^\n]*|\[\[(?=(?:(?!\]\]).)*\s-(?:eq|ne|[lg][te]|v)\s).*?\]\]|\[(?! )[^]\n]*\]\+?=)"""
+    r"""|(?<![^\s;&|(])(?:(?P<case>case(?=\s[^\n;]*\sin\s))|(?P<esac>esac\b))"""
 )
+CLOSERS = {'"': '"', "${": "}", "case": "esac"}  # all else ends at `)`
 
 
 def scan_shell(code: str) -> list[str]:
@@ -491,9 +519,9 @@ def scan_shell(code: str) -> list[str]:
             return places
         kind, text, at = token.lastgroup, token[0], token.end()
         evaluated = "((" in nesting or "${" in nesting
-        if kind in ("open", "group"):
+        if kind in ("open", "group", "case"):
             nesting += ["((", "("] if text.endswith("((") else [text]
-        elif kind == "close" and nesting and (nesting[-1] == "${") == (text == "}"):
+        elif kind in ("close", "esac") and nesting and text == CLOSERS.get(nesting[-1], ")"):
             nesting.pop()
         elif kind == "heredoc" and not evaluated:
             heredocs.append(re.sub(r"""^<<-?\s*|['"\\]""", "", text))
@@ -522,7 +550,8 @@ def scan_python(code: str) -> list[str]:
             if part[0] == quote:
                 break
             depth += {"{": 1, "}": -1}.get(part[0], 0)
-            splits_badly = "r" in prefix and len(quote) == 3 and code[part.start() - 1] == quote[0]
+            beside = code[token.end():part.start()][-1:] if len(quote) == 3 else code[at:at + 2]
+            splits_badly = "r" in prefix and beside == quote[0] * (1 if len(quote) == 3 else 2)
             safe = part[0] == HOLE and not depth and not splits_badly
             places += [prefix + quote if safe else UNSAFE] * part[0].count(HOLE)
     return places
@@ -560,13 +589,15 @@ def embed(field: Field, value: str, language: str, place: str, code: str) -> str
     if language == "python" and place == BARE and field.conversion == "r":
         return value
     if language == "python" and place not in (BARE, UNSAFE):
-        return embed_python(value, place)
+        merges = re.search(r'''(['"])(\0+\1+\0*\1|\1\0+\1)''', code)  # with no value between them, into a triple quote
+        return embed_python(value, place) or "\\\n" * bool(merges)
     if language == "powershell" and place != UNSAFE:
         if place == '"':
             return re.sub(r'[`$"\u201c-\u201e]', r"`\g<0>", value)
         return (lambda text: text if place else f"'{text}'")(re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", value))
     plain = re.fullmatch(r"\w+|[-+]?\d+(\.\d+)?" if language in ("python", "script") else r"[\w./:@+-]+", value)
-    if plain and not re.search(rf"""<<-?\s*['"\\]?{re.escape(value)}\b""", code):
+    holds_value = language == "shell" and re.search(r"\b_(\b|geng)", value)  # bash's arithmetic would run that variable
+    if plain and not holds_value and not re.search(rf"""<<-?\s*['"\\]?{re.escape(value)}\b""", code):
         return value
     if language == "cmd" and place != UNSAFE and not re.search(r'["%!\r\n]|\\$', value):
         return value if place else f'"{value}"'
@@ -609,11 +640,10 @@ def too_large(name: str) -> Refusal:
 
 def glob_pattern(glob: str) -> str:
     """A regular expression for the paths that a glob names, and for all below them."""
-    special = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    tokens = re.findall(r"\*\*/?|\[\[\]|\[!?[\w.*?-]+\]|.", re.sub(r"^\.?/|/$|^\.$", "", glob) or "**", re.DOTALL)
-    return "".join(
-        special.get(token) or (re.escape(token[1]) if token == "[[]" else token.replace("[!", "[^", 1)
-                               if len(token) > 2 else re.escape(token))
+    special = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "[!]": "!"}
+    tokens = re.findall(r"\*\*/?|\[[\[!]\]|\[!?[\w.*?-]+\]|.", re.sub(r"^\.?/|/$|^\.$", "", glob) or "**", re.DOTALL)
+    return "".join(  # `translate` ends its pattern with a two-character anchor
+        special.get(token) or ("(?!/)" + fnmatch.translate(token)[:-2] if len(token) > 2 else re.escape(token))
         for token in tokens) + "(?:/.*)?"
 
 
@@ -642,6 +672,9 @@ class Files(Protocol):
     def toml(self, path: str) -> dict[str, Any] | None: ...
     def skill(self, name: str, folders: Sequence[str]) -> str | None: ...
     def adapters(self) -> str: ...
+    def real(self, path: str) -> str: ...
+
+    read: dict[str, dict[str, Any]]  # the TOML files so far
 
 
 def decode_text(data: bytes, what: str) -> str:
@@ -668,7 +701,8 @@ def parse_toml(data: bytes, path: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         curly = re.search("= *[\u2018\u201c]", text)
-        hint = "use straight quotes, not curly ones" if curly else "fix the TOML there; in '…' a backslash is literal"
+        hint = ("use straight quotes, not curly ones" if curly else "double the backslash, or use '…' quotes"
+                if re.search("escape|hex", str(error)) else "fix the TOML there")
         raise GengError(f"{path}: not valid TOML: {error}", hint) from None
 
 
@@ -698,14 +732,29 @@ class Reader:
         for name, value in raw.items():
             declared = cls.KEYS.get(name)
             if not declared:
-                self.unknown(f"{where}.{name}".lstrip("."), "key", name, cls.KEYS)
+                homes = {"in [settings]": Settings, "above the first table": Spec, "in [budget]": Budget}
+                hint = next((f"it belongs {home}" for home, table in homes.items() if name in table.KEYS), "")
+                self.unknown(f"{where}.{name}".lstrip("."), "key", name, () if hint else cls.KEYS, hint)
             elif not declared.kind.accepts(value):
-                found = json.dumps(value, default=str, ensure_ascii=False)[:60]
-                self.error(f"{where}.{name}".lstrip("."), f"expected {declared.kind.wanted}, found {found}",
-                           f"`{name}`: {declared.doc}")
+                self.wrong_type(f"{where}.{name}".lstrip("."), declared.kind, value, f"`{name}`: {declared.doc}")
             else:
                 given[name] = declared.kind.tidy(value) if declared.kind.tidy else value
         return cls(given)
+
+    def wrong_type(self, where: str, kind: Kind, value: Any, doc: str) -> None:
+        if kind.entry and type(value) is dict:
+            for name in (name for name in value if not kind.entry.accepts(value[name])):
+                self.wrong_type(f"{where}.{name}", kind.entry, value[name], doc)
+            return
+        if type(value) is str and re.fullmatch(r"true|false|[0-9]{1,9}", value) and kind.accepts(
+                value == "true" if value.isalpha() else int(value)):
+            doc = "remove the quotes"
+        elif type(value) in (int, float, bool) and kind.accepts(str(value)):
+            doc = "put it in quotes"
+        elif kind is TABLE and type(value) is list:
+            doc = f"write [{where}] or [{where}.NAME], with single brackets"
+        found = shorten(json.dumps(value, default=str, ensure_ascii=False), 60)
+        self.error(where, f"expected {kind.wanted}, found {found}", doc)
 
     def check_name(self, where: str, name: str) -> None:
         if not re.fullmatch(NAME, name):
@@ -716,6 +765,8 @@ class Reader:
         for name in env:
             if not name or "=" in name or HOLE in name:
                 self.error(f"{where}.env", f"`{name}` cannot name a variable", 'write NAME = "value"')
+            elif name == "GENG_JOB":
+                self.error(f"{where}.env", "geng finds a node's processes by GENG_JOB", "leave it as it is")
 
     def program(self, cls: type[TableType], where: str, raw: Any) -> TableType:
         """An agent or a launcher, with its commands as lists."""
@@ -781,7 +832,7 @@ class Reader:
                 self.error(f"exits.{name}", f"`{name}` is one of geng's own names", "choose another name")
             elif code > 255 or graph.exit_name(code) != name:
                 self.error(f"exits.{name}", f"{code} is above 255 or has a name already", "choose another code")
-        if not spec.nodes:
+        if not raw.get("nodes"):
             self.error("nodes", "the spec has no nodes", 'add one, such as [nodes.hello] with run = "echo hello"')
         for name, table in spec.nodes.items():
             node = graph.nodes[name] = self.table(Node, "nodes." + name, table)
@@ -818,14 +869,15 @@ class Reader:
         where = "nodes." + node.id
         node.agent = node.agent or default_agent(graph)
         node.program = graph.agents.get(node.agent)
+        no_agents = "" if graph.agents else 'define one in [agents], or add include = ["adapters.toml"]'
         if "prompt" not in node.given and not (node.program and node.program.prompt_via == "none"):
             if not any(error.what.startswith(f"{self.path}: {where}") for error in self.errors):
                 self.error(where, "the node has nothing to do", "give it `run`, `prompt` or `graph`")
         elif not node.agent:
-            self.error(where, "no agent is named for this prompt", "set `agent` here, or `default_agent` in [settings]"
-                       if graph.agents else 'define one in [agents], or add include = ["adapters.toml"]')
+            self.error(where, "no agent is named for this prompt",
+                       no_agents or "set `agent` here, or `default_agent` in [settings]")
         elif not node.program and node.agent != HUMAN:
-            self.unknown(f"{where}.agent", "agent", node.agent, [*graph.agents, HUMAN])
+            self.unknown(f"{where}.agent", "agent", node.agent, [*graph.agents, HUMAN], no_agents)
         if node.program and not node.timeout:
             node.timeout = node.program.timeout
 
@@ -962,7 +1014,9 @@ def link_placeholders(graph: Graph, node: Node, reader: Reader) -> None:
                 if option != "writes" and (ref := split_ref(name, needs)):
                     node.refs = {**node.refs, name: ref}
                 elif name not in known:
-                    reader.error(where, f"unknown placeholder `{{{name}}}`", placeholder_hint(graph, node, name, known))
+                    hint = f"write ${name} or ${{{{{name}}}}}" if f"${{{name}}}" in text else ""
+                    reader.error(where, f"unknown placeholder `{{{name}}}`",
+                                 hint or placeholder_hint(graph, node, name, known))
                 node.names |= {name}
 
 
@@ -1085,9 +1139,9 @@ def spread_marks(graph: Graph) -> None:
         node.loops = frozenset(targets & {node.id}).union(*(nodes[need].loops for need in (*node.needs, *node.after)))
     for name in reach((node.id for node in nodes.values() if node.gate), lambda name: nodes[name].needs):
         nodes[name].guards = True
-    stranded = (need for node in nodes.values() if node.strands or (node.inner and any(
-        inner.strands for inner in node.inner.walk())) for need in node.needs)
-    for name in reach(stranded, lambda name: nodes[name].needs):
+    minded = (need for node in nodes.values() if node.minds_checkout or (node.inner and any(
+        inner.minds_checkout for inner in node.inner.walk())) for need in node.needs)
+    for name in reach(minded, lambda name: nodes[name].needs):
         nodes[name].watched = True
 
 
@@ -1206,11 +1260,10 @@ class Loader:
     def check_outs(self, graph: Graph) -> None:
         """An `out` file may be neither a spec, nor geng's or git's own, nor another node's."""
         root, nodes = os.path.dirname(graph.path), list(graph.walk())
-        specs = [graph.path, *(node.inner.path for node in nodes if node.inner)]
-        taken = {os.path.normpath(path).lower(): "a spec" for path in specs}
+        taken = {self.files.real(path): "a spec" for path in self.files.read}
         repeated = {inner for node in nodes if node.each and node.inner for inner in node.inner.walk()}
         for node in (node for node in nodes if node.out):
-            path = os.path.normpath(os.path.join(root, node.out)).lower()
+            path = self.files.real(os.path.join(root, node.out))
             owner = "a file that every item would write" if node in repeated else taken.get(path)
             if {".geng", ".git"} & set(re.split(r"[/\\]", node.out.lower())):
                 owner = "inside .geng or .git"
@@ -1261,8 +1314,11 @@ class Result(NamedTuple):
     dirt: str = ""  # what it changed in the checkout, where a node below would not see that
     checkout: str = ""  # the checkout's fingerprint as a gate left it
     command: str = ""  # of a gate, as evidence
+    goal: str = ""  # of the governor's failure: the goal that it would set
+    origin: str = ""  # of a group: its commit before its gates merged a newer base in
     winner: int = 0  # of competing items, from 1
     question: str = ""  # the hash that an answer is bound to
+    crc: int = 0  # as on every line of the journal: see `seal`
 
 
 def exit_label(result: Result) -> str:
@@ -1385,7 +1441,7 @@ class State:
             row.status = "stopped"
             if start := row.started:
                 self.on_end({"event": "end", "time": self.time, "status": "stopped", "note": "the runner was killed",
-                             "seconds": self.time - start["time"],
+                             "seconds": self.time - start["time"], "usage": start.get("usage", {}),
                              **{name: start[name] for name in ("node", "job", "key", "attempt")}})
 
     def lay_out(self, parent: Row | None, shapes: Mapping[str, Any]) -> list[Row]:
@@ -1430,7 +1486,10 @@ class State:
         self.outdate(row, "running")
 
     def on_alive(self, event: Event) -> None:
-        """How to end a running job if the runner dies: its `pid` and `birth`, or its launcher's `stop`."""
+        """How to end a running job if the runner dies: its `pid` and `birth`, or its launcher's `stop`.
+
+        After a crash, also the `usage` that it had reported.
+        """
         row = self.rows[event["node"]]
         row.started = row.started and row.started | event | {"time": row.started["time"]}
 
@@ -1528,9 +1587,34 @@ def replay(journal: bytes, path: str) -> State:
                 state.apply(event)
                 number += 1
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise GengError(f"{path}: line {number + 1} is damaged",
-                        "delete that line and all after it to resume from there, or run without --resume") from None
+        raise damaged(path, number + 1) from None
     return state
+
+
+def damaged(path: str, line: int) -> GengError:
+    return GengError(f"{path}: line {line} is damaged",
+                     "delete that line and all after it to resume from there, or run without --resume")
+
+
+def seal(body: bytes, crc: int) -> tuple[bytes, int]:
+    """Close an event's JSON with a checksum of the journal up to there. Returns the line, and the checksum after it."""
+    crc = zlib.crc32(body, crc)
+    end = b',"crc":%d}\n' % crc
+    return body + end, zlib.crc32(end, crc)
+
+
+def verify(journal: bytes, path: str) -> int:
+    """The checksum of a journal's whole lines. The last seal covers all; the others are read only to name the line."""
+    journal = journal.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"")  # an editor's, after `damaged`'s remedy
+    whole, crc = seal(journal.rpartition(b',"crc":')[0], 0)
+    if whole == journal:
+        return crc
+    crc = 0
+    for number, line in enumerate(journal.splitlines(keepends=True), 1):
+        sealed, crc = seal(line.rpartition(b',"crc":')[0], crc)
+        if sealed != line:
+            raise damaged(path, number)
+    return crc
 
 
 # ======================================================================================================================
@@ -1558,12 +1642,20 @@ def edge_text(data: bytes) -> str:
     return text[text.rfind("\n", 0, len(text) - len(text.lstrip())) + 1:]
 
 
+VERDICT_LINE = r"""(?i)[\s#*_`-]*verdict[*_`\s]*:[*_`'"\s]*([\w-]+)(.*)"""
+
+
+def without_verdict(text: str) -> str:
+    before, _, last = text.rstrip().rpartition("\n")
+    return before.rstrip() if re.fullmatch(VERDICT_LINE, last) else text
+
+
 def parse_verdict(ending: str, verdicts: Mapping[str, int]) -> int:
     """The exit code of the last `VERDICT:` line. An `ok` counts only as the very last word: it may be a quotation."""
     lines = [line for line in last_lines(ending, 200) if re.search(r"\w", line)]
     codes = {name.lower(): code for name, code in verdicts.items()}
     for at, line in enumerate(reversed(lines)):
-        if match := re.fullmatch(r"[\s#*_`-]*verdict[*_`\s]*:[*_`'\"\s]*([\w-]+)(.*)", line, re.IGNORECASE):
+        if match := re.fullmatch(VERDICT_LINE, line):
             code = codes.get(match[1].lower(), codes.get(match[1].lower().rstrip("_")))
             if code or (code == 0 and at == 0 and not match[2].strip("*_`'\". !")):
                 return code
@@ -1578,7 +1670,7 @@ def parse_items(text: str, source: str) -> list[str]:
     lists = [block for block in fenced if block.startswith("[")]
     if len(lists) > 1:
         raise Refusal(f"`{source}` printed {len(lists)} fenced lists; have it print one")
-    if lists or (len(fenced) == 1 and text.startswith(("```", "~~~")) and text.endswith(("```", "~~~"))):
+    if lists or len(fenced) == 1:
         text = (lists or fenced)[0]
     array = re.search(r"""(?m)^\[[ \t]*(?:$|["'\u201c{\[]|\]$|[-\d.]+[ \t]*(?:,|\]$))""", text)
     items: Any = [line.strip() for line in text.split("\n") if line.strip()]
@@ -1744,6 +1836,7 @@ class Scope:
     def __init__(self, graph: Graph, opening: Job | None, seed: str, base: Code, variables: Mapping[str, str]) -> None:
         owner = self.owner = opening.step if opening else None
         self.opening = digest(opening and opening.key)
+        self.opened: int = owner.row.opened["job"] if owner and owner.row.opened else 0
         self.graph, self.base, self.vars = graph, base, variables
         self.seed = seed  # what all of its results stand on
         self.steps: list[Step] = []
@@ -1761,6 +1854,11 @@ class Scope:
 
     def is_halted(self) -> bool:
         return self.halted or bool(self.owner and self.owner.scope.is_halted())
+
+
+def owners_of(step: Step) -> list[Step]:
+    """The groups that a step is inside, from the nearest out."""
+    return [owner, *owners_of(owner)] if (owner := step.scope.owner) else []
 
 
 def outermost(step: Step) -> Step:
@@ -1793,6 +1891,8 @@ def recipe_of(step: Step) -> str:
         parts.append(sorted((name, step.scope.vars[name]) for name in node.names if name in step.scope.vars))
     if node.program:
         parts += [node.program.ingredients(), node.program.paths.ingredients()]
+    if node.each:
+        parts += [node.each, node.join]
     if node.launcher:
         parts.append(node.launcher.ingredients())
     if node.carries_code:
@@ -1802,11 +1902,11 @@ def recipe_of(step: Step) -> str:
     return digest(*parts)
 
 
-def ground_of(step: Step, sources: Sequence[Code]) -> str:
+def ground_of(step: Step) -> str:
     """The exact upstream results that a step consumes. An item in a worktree knows them only by their commit."""
     if step.item is not None:
-        before = [code.commit for code in sources] if step.node.carries_code else [need.stamp for need in step.needs]
-        return digest(step.scope.seed, step.item, before)
+        before = [need.result.origin or need.result.commit or need.stamp if need.result else "" for need in step.needs]
+        return digest(step.scope.seed, step.item, before or step.scope.base.commit)
     return digest(step.scope.seed, [need.stamp for need in step.needs]) if step.needs or step.scope.seed else ""
 
 
@@ -1837,9 +1937,14 @@ def seed_of(job: Job, opened: Event) -> str:
         return digest(ground, occasion, opened["given"])
     named = [(name, result and (result.sha, result.exit, result.commit))
              for name, (need, _) in sorted(node.refs.items()) for result in [step.scope.named[need].result]]
-    # In the checkout no commit tells what the needs have done to the code, so their results have to.
-    stamps = [need.stamp for need in step.needs if not node.carries_code and (node.gate or need.node.id != node.each)]
-    return digest(step.scope.seed, occasion, named, stamps)
+    if node.carries_code:
+        return digest(step.scope.seed, occasion, named)
+    # In the checkout no commit tells what was done to the code, so the results above the list's author have to.
+    author = step.scope.named[node.each] if isinstance(node.each, str) else None
+    stamps = [need.stamp for need in step.needs if need is not author]
+    while author and author.node.agent == HUMAN and len(author.needs) == 1:
+        author = author.needs[0]
+    return digest(step.scope.seed, occasion, named, stamps, author and author.ground)
 
 
 def route_of(step: Step, result: Result) -> tuple[Step | str | None, str]:
@@ -1853,7 +1958,7 @@ def route_of(step: Step, result: Result) -> tuple[Step | str | None, str]:
         name = None if result.name or result.exit in (CANNOT_RUN, NOT_FOUND) else routes.get("fail")
     for _ in range(2):  # the failure's own route, then that of `limit`
         if name is None or name in (WAIT, GOAL):
-            return (None if name == GOAL and not result.size else name), limit
+            return (None if name == GOAL and not result.goal else name), limit
         target = step if name == step.node.id else step.scope.named.get(name)
         if not target or target.node.wave > step.node.wave or not (reached := limit_reached(step, result, target)):
             return target, limit
@@ -1900,22 +2005,28 @@ def staleness(job: Job, state: State) -> str:
         return "the base moved" if step.node.carries_code else "the checkout changed"
     if result.status != "fail":
         return {"stopped": "it was interrupted", "waiting": "it waits for an answer"}.get(result.status, "")
+    if not step.node.carries_code and result.job < step.scope.opened:
+        return "the checkout may have changed"
     if result.job > state.jobs_before:
         return ""
     route, limit = route_of(step, result)
-    if route == WAIT or (route == GOAL and result.job <= state.goal_job):
-        return "it was parked" if route == WAIT else "the goal changed"
+    routes = [route, *(owner.node.routes.get(owner.scope.graph.exits.get(result.name, result.name))
+                       for owner in owners_of(step) if route is None)]
+    if WAIT in routes or (GOAL in routes and result.job <= state.goal_job):
+        return "it was parked" if WAIT in routes else "the goal changed"
     verdict = result.name not in ("", "denied", "conflict")
     unfinished = not step.row.final and (route or (is_plain(step, result) and result.attempt <= step.node.retries))
     return "" if verdict or limit or unfinished or step.scope.decided else "it failed"
 
 
 def pardons_of(step: Step) -> frozenset[Step]:
-    """The senders, and the steps skipped since, that a step's success stands in for: none, if one is a gate."""
+    """The senders, and the steps skipped since, that a step's success stands in for: none, if one is a check."""
     senders = frozenset(reach(step.senders, lambda sender: sender.senders if sender.node.excuses else ()))
     between = reach(step.needs, lambda other: other.needs if other.blame & senders else ())
     skipped = [other for other in between if other.result is None and other.blame & senders]
-    return NOBODY if any(other.node.gate and not other.node.standby for other in skipped) else senders.union(skipped)
+    nodes = (node for other in skipped if not other.node.standby
+             for node in (other.node, *(other.node.inner.walk() if other.node.inner else ())))
+    return NOBODY if any(node.gate or node.agent == HUMAN for node in nodes) else senders.union(skipped)
 
 
 def item_node(node: Node) -> Node:
@@ -1989,9 +2100,11 @@ def outcomes(scope: Scope) -> Iterator[tuple[Step, str, str]]:
         blame = step.blame - pardoned
         if step in pardoned and (step.result or not blame):
             yield step, "excused", ""
+        elif step.waits and is_discarded(step):
+            yield step, "discarded", ""
         elif step.result or (step.job and step.job.attempt > 1):  # its last attempt tells
             continue
-        elif scope.winner or (scope.owner and is_discarded(scope.owner)):
+        elif is_discarded(step):
             yield step, "discarded", ""
         elif culprits := [other for other in blame or step.blame if not other.waits] or halters:
             culprits.sort(key=lambda other: other.order)
@@ -2000,8 +2113,13 @@ def outcomes(scope: Scope) -> Iterator[tuple[Step, str, str]]:
             yield step, "pending", ""
 
 
+def stand_in(step: Step) -> Step:
+    """A step that passed, or the one that excused it."""
+    return stand_in(step.route) if step.failed and isinstance(step.route, Step) else step
+
+
 def is_discarded(step: Step) -> bool:
-    return bool(step.scope.winner or (step.scope.owner and is_discarded(step.scope.owner)))
+    return any(each.scope.winner for each in (step, *owners_of(step)))
 
 
 def standing_of(scope: Scope, cut_short: bool) -> str:
@@ -2124,7 +2242,7 @@ class Schedule:
         """Skip a step whose needs are done, or make its job."""
         node, scope = step.node, step.scope
         sources = [code for source in step.sources for code in source.code] or [scope.base] if node.carries_code else []
-        ground = step.ground = ground_of(step, sources)
+        ground = step.ground = ground_of(step)
         step.dirt = scope.owner.dirt if scope.owner else ""
         for need in (*step.needs, *step.after):
             if need.pardons:
@@ -2155,13 +2273,14 @@ class Schedule:
             task = Task.OPEN if node.is_group else Task.ASK if node.agent == HUMAN else Task.RUN
             job = Job(step, task, make_key(
                 recipe, ground, sent and sent["job"], step.row.redone, [sender.stamp for sender in step.senders],
-                node.inputs and self.inputs(node.inputs), node.each and (node.each, node.join)))
+                node.inputs and self.inputs(node.inputs)))
         job.sources, job.sent, job.cause = sources, sent, cause
         if sent and sent["start"] and node.carries_code:
             job.sources = [Code(*code) for code in sent["start"]]
         if job.task is Task.RUN and step.checks:
             bases = self.state.bases
-            job.about = bases[-1] if node.carries_code else "" if node.inputs else f"checkout {self.state.edits}"
+            checkout = digest(not node.inputs and self.state.edits, [owner.ground for owner in owners_of(step)])
+            job.about = bases[-1] if node.carries_code else checkout
             if node.carries_code and job.about != bases[0]:
                 job.sources = [*job.sources, Code(job.about, job.about)]
         return job
@@ -2233,6 +2352,7 @@ class Schedule:
         self.move(step, Phase.BUSY)
         if job.slotted:
             self.free -= 1
+            self.news.append(News("start", step))
             state.record("start", node=step.row.address, job=job.number, key=job.key, attempt=job.attempt)
         return True
 
@@ -2268,7 +2388,7 @@ class Schedule:
         step.result, step.stamp, step.dirt = result, result.stamp or str(result.job), step.dirt or result.dirt
         if node.carries_code:
             commit = result.commit or result.given
-            step.code = [Code(commit, result.base)] if commit else job.sources
+            step.code = [Code(commit, result.base)] if commit else job.sources[:1]  # the others conflict
         if not step.passed:
             step.blame |= {step}
         elif node.excuses and step.senders:
@@ -2328,7 +2448,7 @@ class Schedule:
     def take_round(self, target: Step) -> None:
         senders = sorted((step for step in below(target) if step.goes_back), key=lambda step: step.order)
         results = [step.result for step in senders if step.result]
-        start = [*(code for step in senders for code in step.code), *target.code]
+        start = [*(Code(result.given, result.base) for result in results if result.given), *target.code]
         self.state.record(
             "round", node=target.row.address, job=self.state.jobs + 1, senders=[result.job for result in results],
             key=make_key(recipe_of(target), target.ground), signatures={r.node: r.signature for r in results},
@@ -2352,7 +2472,9 @@ class Schedule:
     def wind_up(self, scope: Scope) -> str:
         for step, status, note in outcomes(scope):
             self.mark(step, status, note)
-            if status != "pending":
+            if status == "discarded" and step.inner:
+                self.wind_up(step.inner)
+            if status != "pending" and not (step.scope.owner and is_discarded(step.scope.owner)):
                 self.news.append(News(status, step, note=note))
         return standing_of(scope, bool(self.stopped) or scope.is_halted())
 
@@ -2376,13 +2498,15 @@ class Schedule:
         elif owner.node.each:
             job.parts = [scope.winner] if scope.winner else [step for step in scope.steps if step.passed]
         else:
-            job.parts = [scope.named[scope.graph.last]]
+            job.parts = [stand_in(scope.named[scope.graph.last])]
+        if owner.node.carries_code and not (owner.node.each and owner.node.join == "best"):
+            job.about = digest([part.code for part in job.parts])
         self.offer(job)
 
     def ending(self) -> tuple[str, list[str]]:
         """Why the session is over, once no job runs and `next_job` has none: a reason, and lines that tell it."""
         standing, steps = self.wind_up(self.top), self.top.steps
-        if standing == "ok":
+        if standing == "ok" and self.stopped != "error":
             return ("ok" if len(steps) == len(self.top.graph.nodes) else "partial"), []
         why = [self.stopped_why] if self.stopped else []
         if self.top.halted:
@@ -2418,7 +2542,7 @@ class Command(NamedTuple):
     cwd: str
     shown: Sequence[str]  # argv for logs and the journal, without values from the environment
     stdin: str | None = None
-    stop: Sequence[str] = ()  # its launcher's, as `shown`
+    stop: Mapping[str, Any] = {}  # the `argv` and `env` of its launcher's `stop`, filled in as `shown` is
 
 
 def placeholder(job: Job, code: Code, facts: Facts, name: str) -> str:
@@ -2488,15 +2612,15 @@ def render_run(run: str | Sequence[str], lookup: Lookup, shell: str) -> list[str
         return ["sh", "-c", code] if shell == "shell" else ["cmd", "/d", "/s", "/c", code]
     if not any("{" in word or "}" in word for word in run):
         return list(run)
-    at, language = find_code(run)
-    return [fill(parse_template(word), lookup, language if index == at else "") for index, word in enumerate(run)]
+    code_in = find_code(run, lambda word: fill(parse_template(word), lookup))
+    return [fill(parse_template(word), lookup, code_in.get(at, "")) for at, word in enumerate(run)]
 
 
 def fill_words(words: Sequence[str], lookup: Lookup) -> list[str]:
     """An agent's or a launcher's argv. A prompt that is a word of its own is never taken for a flag."""
-    at, language = find_code(words)
-    argv = [fill(parse_word(word), lookup, language if index == at and word != "{prompt}" else "")
-            for index, word in enumerate(words)]
+    code_in = find_code(words, lambda word: fill(parse_word(word), lookup))
+    argv = [fill(parse_word(word), lookup, "" if word == "{prompt}" and at - 1 not in code_in else code_in.get(at, ""))
+            for at, word in enumerate(words)]
     return [" " + filled if word.startswith("{prompt}") and filled.startswith("-") and before != "--" else filled
             for before, word, filled in zip(["", *words], words, argv, strict=False)]
 
@@ -2514,10 +2638,14 @@ def build_command(node: Node, lookup: Lookup, env: dict[str, str], cwd: str, she
     tail = render_run(node.run, lookup, "shell" if launcher else shell) if node.run else []
     if not (agent or launcher or node.env):
         return Command(tail, env, cwd, tail)
-    words, language = agent_words(node, agent) if agent else ([], "")
-    values = {name: lookup(name) for name in ("python", "geng", "graph_root")}
-    values |= {"cwd": cwd, "prompt": render_prompt(node, lookup, language) if agent else ""}
+    values = {name: lookup(name) for name in ("python", "geng", "graph_root")} | {"cwd": cwd, "prompt": ""}
     real = partial(variable, values, env)
+    words: list[str] = []
+    if agent:
+        before = {**env, **{name: value for name, value in (agent.env | node.env).items() if isinstance(value, str)}}
+        words, language = agent_words(node, agent, lambda word: re.sub(
+            r"\{env\.(\w+)\}", lambda match: before.get(match[1], ""), word))
+        values["prompt"] = render_prompt(node, lookup, language)
     settings = [table.env for table in (launcher, agent, node) if table]
     for setting in settings:
         filled = {name: fill(parse_word(value), real) for name, value in setting.items() if isinstance(value, str)}
@@ -2528,14 +2656,17 @@ def build_command(node: Node, lookup: Lookup, env: dict[str, str], cwd: str, she
         env["GENG_ENV_KEYS"] = ",".join(sorted({name for setting in settings for name in setting if name in env}))
 
     def masked(name: str) -> str:
-        return f"{{{name}}}" if name.startswith("env.") and not name.startswith("env.GENG_") else real(name)
+        return f"{{{name}}}" if name.startswith("env.") and not OWN_VARIABLE.fullmatch(name[4:]) else real(name)
 
     def argv(look: Lookup) -> list[str]:
         return [*fill_words(launcher.argv if launcher else (), look), *fill_words(words, look), *tail]
 
     shown = [fill(parse_word(word), masked) for word in (*(launcher.argv if launcher else ()), *words)] + tail
-    return Command(argv(real), env, cwd, shown, values["prompt"] if agent and agent.prompt_via == "stdin" else None,
-                   [fill(parse_word(word), masked) for word in launcher.stop] if launcher else ())
+    stop = {} if not (launcher and launcher.stop) else {
+        "argv": [fill(parse_word(word), masked) for word in launcher.stop],
+        "env": {name: fill(parse_word(text), masked) for name, text in launcher.env.items() if isinstance(text, str)}}
+    stdin = values["prompt"] if agent and agent.prompt_via == "stdin" else None
+    return Command(argv(real), env, cwd, shown, stdin, stop)
 
 
 def objections(rows: Iterable[Row]) -> list[str]:
@@ -2548,14 +2679,15 @@ def pose_question(job: Job, code: Code, tree: str, facts: Facts) -> tuple[str, s
     """What a person is asked, and the hash that binds their answer to it, to its files and to its code."""
     step = job.step
     text = render_prompt(step.node, partial(placeholder, job, code, facts)).rstrip("\n") + "\n"
-    owners = reach([step], lambda inner: filter(None, [inner.scope.owner]))
-    above = reach((need for owner in owners for need in owner.needs), lambda other: other.needs)
+    above = reach((need for owner in (step, *owners_of(step)) for need in owner.needs), lambda other: other.needs)
     if lines := objections(other.row for other in above):
         text += "\n".join(["", OBJECTIONS, *(line.replace("-->", "->") for line in lines), "-->\n"])
     results = {name: result for name in step.node.needs if (result := step.scope.named[name].result)}
     files = [results[need].sha for need, part in step.node.refs.values() if part == "path" and need in results]
     unnumbered = re.sub(r"\.\d+\.out\b", "", text)  # the same output has a new path whenever its node has run again
-    return text, digest(unnumbered, files, tree, [result.tree for result in results.values() if result.tree])
+    trees = [result.tree for result in results.values() if result.tree]
+    edits = sorted(other.result.job for other in above if other.result and other.result.dirt)
+    return text, digest(unnumbered, files, tree, trees, edits)
 
 
 def check_changes(step: Step, changes: Mapping[str, str]) -> None:
@@ -2563,7 +2695,7 @@ def check_changes(step: Step, changes: Mapping[str, str]) -> None:
     node = step.node
     if node.writes is not None:
         values = {**step.scope.vars, "item": step.item or ""}
-        globs = [fill(parse_template(glob), lambda name: re.sub(r"[*?[]", r"[\g<0>]", values[name]))
+        globs = [fill(parse_template(glob), lambda name: re.sub(r"[*?[]|^!", r"[\g<0>]", values[name]))
                  for glob in node.writes]
         allowed = glob_matcher(globs)
         if denied := [path for path in changes if not allowed(path)]:
@@ -2576,26 +2708,35 @@ def check_changes(step: Step, changes: Mapping[str, str]) -> None:
         raise Refusal("it changed nothing, and `must_change` is set", "denied")
 
 
-def inherited_failure(job: Job) -> tuple[Step, dict[str, Any]]:
-    """The step whose failure stands for its group's, and how the group ends because of it."""
-    node, exits = job.step.node, job.step.scope.graph.exits
-    culprit = next((step for step in job.culprits if step.route is None), job.culprits[0])
-    result = cast(Result, culprit.result)
-    name = "limit" if culprit.limit else result.name
-    note = f"{result.node} failed with {exit_label(result)}" + "".join(
-        f": {text}" for text in (culprit.limit or result.note,) if text)
-    is_last = culprit.item is not None or culprit.node.id == culprit.scope.graph.last
-    if node.each and node.join in ("first", "best"):
-        note, is_last = f"all {len(job.culprits)} candidate(s) failed; {note}", False
-    # A name that the node has no route for would hide the failure from `on.fail`.
-    if exits.get(name, name) not in node.routes and (not is_last or (name == "limit" and "fail" in node.routes)):
-        name = ""
-    code = exits.get(name, result.exit)
-    own_word = is_last and not result.refused and not result.name
-    name = name or (job.step.scope.graph.exit_name(code) if own_word else "")
-    accepted = is_last and not node.each and not result.refused and name not in OWN_FAILURES and code in node.ok_codes
-    return culprit, {"status": "ok" if accepted else "fail", "exit": code, "name": name, "note": note,
-                     "refused": not (own_word or name in exits)}
+def inherited_failure(job: Job) -> tuple[list[Step], dict[str, Any]]:
+    """The failures that stand for a group's, the gravest last, and how the group ends because of that one."""
+    node, graph = job.step.node, job.step.scope.graph
+    contest = bool(node.each) and node.join in ("first", "best")
+
+    def name_of(step: Step) -> str:
+        name = "limit" if step.limit else cast(Result, step.result).name
+        routed = graph.exits.get(name, name) in node.routes
+        return name if routed or not (contest or (name == "limit" and "fail" in node.routes)) else ""
+
+    def gravity(step: Step) -> tuple[bool, bool, bool, int]:
+        """A failure that would go back must not hide a veto or an escalation."""
+        name = name_of(step)
+        target = graph.nodes.get(node.routes.get(graph.exits.get(name, name) or "fail", ""))
+        return not step.goes_back, not target or target.wave > node.wave, bool(name), -step.order
+
+    culprits = sorted((step for step in job.culprits if step.goes_back or not (
+        isinstance(step.route, Step) and step.route.failed)), key=gravity)
+    culprit, result = culprits[-1], cast(Result, culprits[-1].result)
+    name, is_last = name_of(culprit), not contest and (node.each or culprit.node.id == culprit.scope.graph.last)
+    own_word = bool(is_last) and not (result.refused or result.name or culprit.limit)
+    code = graph.exits.get(name, result.exit)
+    name = graph.exit_name(code) if own_word else name
+    note = ": ".join(filter(None, [f"all {len(job.culprits)} candidate(s) failed" * contest,
+                                   f"{result.node} failed with {exit_label(result)}", culprit.limit or result.note]))
+    refused = not (own_word or name in graph.exits)
+    accepted = is_last and not (node.each or refused) and code in node.ok_codes and len(job.culprits) == 1
+    return culprits, {"status": "ok" if accepted else "fail", "exit": code, "name": name, "note": note,
+                      "refused": refused}
 
 
 # ======================================================================================================================
@@ -2685,7 +2826,7 @@ def details(news: News, result: Result) -> Iterator[str]:
             yield format_seconds(result.seconds)
         if node.program and not result.size:
             yield "no output"
-        if node.role is Role.WRITER:
+        if node.role is Role.WRITER and (result.commit != result.given or node.program or node.isolate):
             yield "no change" if result.commit == result.given else f"commit {result.commit[:10]}"
     if result.status == "ok" and result.name:
         yield f"objection: {result.name}"
@@ -2696,6 +2837,8 @@ def details(news: News, result: Result) -> Iterator[str]:
             yield f"cost {format_cost(usage)}"
     if node.gate and result.status in ("ok", "fail") and (result.given or not node.carries_code):
         yield f"judged {result.given[:10]}" if result.given else "judged the checkout"
+        if news.word == "cached" and not (result.given or result.checkout or node.inputs or node.is_group):
+            yield "as it was then (outside git, only changes to `inputs` are seen)"
     if result.note:
         yield ": ".join(filter(None, [result.name if result.status == "fail" else "", result.note]))
     elif result.status == "fail" and result.name:
@@ -3409,6 +3552,9 @@ class DiskFiles:
         return next((decode_text(read_bytes(path, MAX_PROMPT_BYTES), str(path)) for path in places
                      if os.path.isfile(path)), None)
 
+    def real(self, path: str) -> str:
+        return os.path.realpath(path).lower()
+
     def adapters(self) -> str:
         return str(KIT / "adapters.toml")
 
@@ -3430,6 +3576,8 @@ class Store:
         self.shown = os.path.join(os.path.dirname(self.spec), os.path.relpath(self.home, self.root))
         self.durations_file = os.path.join(self.root, ".geng", "durations.json")
         self.lock_fd = -1
+        self.locks: list[int] = []
+        self.notes: deque[str] = deque()  # for the console
 
     @classmethod
     def discover(cls, folder: str | Path) -> list[Store]:
@@ -3444,10 +3592,12 @@ class Store:
 
     def all_runs(self) -> Iterator[tuple[str, str]]:
         """The id and spec of every run in this folder, newest first."""
-        for run in sorted(os.listdir(self.path("runs")) if os.path.isdir(self.path("runs")) else (), reverse=True):
-            lines = read_bytes(self.path("runs", run, "journal.jsonl"), 4096).split(b"\n")
-            if len(lines) > 1 and (spec := replay(lines[0] + b"\n", self.journal_name(run)).header.get("spec")):
-                yield run, spec
+        runs = sorted(os.listdir(self.path("runs")) if os.path.isdir(self.path("runs")) else (), reverse=True)
+        for run in runs:
+            first = b"".join(read_bytes(self.path("runs", run, "journal.jsonl"), 4096).partition(b"\n")[:2])
+            with suppress(*[GengError] * (run != runs[0])):  # an older run that is damaged holds nothing up
+                if spec := replay(first, self.journal_name(run)).header.get("spec"):
+                    yield run, spec
 
     def journal_name(self, run: str) -> str:
         return os.path.join(self.shown, "runs", run, "journal.jsonl")
@@ -3477,21 +3627,54 @@ class Store:
     def lock(self) -> str:
         """Take the lock until this process ends. Returns the run that its last holder was killed in, if any."""
         os.makedirs(self.home, exist_ok=True)
-        fd = os.open(self.path(".lock"), os.O_RDWR | os.O_CREAT | BINARY, 0o666)
-        if not try_lock(fd):
-            os.close(fd)
-            raise GengError(f"a run is already in progress in {self.shown}",
-                            "wait for it to end, or give this one its own state with --name")
-        self.unlock()
-        self.lock_fd = fd
+        self.lock_fd = self.take_lock(self.path(".lock"), self.shown)
         if not read_bytes(ignore := os.path.join(self.root, ".geng", ".gitignore")):
             write_file(ignore, b"*\n")
-        return read_bytes(self.path(".lock"), 100).decode(errors="replace").strip()
+        return self.run_named_in(".lock")
+
+    def run_named_in(self, name: str) -> str:
+        """The id in one of this store's notes. A power cut may have left anything there."""
+        found = re.match(rb"\d+-\d+-\d+", read_bytes(self.path(name), 100))
+        return found[0].decode() if found else ""
+
+    def take_lock(self, path: str, where: str) -> int:
+        self.locks.append(os.open(path, os.O_RDWR | os.O_CREAT | BINARY, 0o666))
+        if not try_lock(self.locks[-1]):
+            raise GengError(f"a run is already in progress in {where}",
+                            "wait for it to end, or give this one its own state with --name")
+        return self.locks[-1]
 
     def unlock(self) -> None:
-        if self.lock_fd >= 0:
-            os.close(self.lock_fd)
-        self.lock_fd = -1
+        while self.locks:
+            os.close(self.locks.pop())
+
+    def set_aside(self, path: str, why: str) -> None:
+        """Move work that exists nowhere else to `saved/`, which nothing cleans."""
+        import shutil
+
+        name = f"{os.path.basename(path)}-{time.time_ns()}"
+        os.makedirs(self.path("saved"), exist_ok=True)
+        shutil.move(path, self.path("saved", name))
+        self.notes.append(f"{os.path.relpath(path, self.root)} {why}; it is saved as "
+                          + os.path.join(self.shown, "saved", name))
+
+    def know(self, path: str) -> None:
+        """Note that a run holds this file's content, so that replacing the file loses nothing."""
+        write_file(self.path("known", hash_file(path)), b"")
+
+    def retire(self, path: str) -> None:
+        if os.path.isfile(path) and not os.path.exists(self.path("known", hash_file(path))):
+            self.set_aside(path, "holds text that geng did not write")
+
+    def hand_over(self, name: str, source: str) -> None:
+        """Copy output to a file that people may edit: an `out` file, or a question."""
+        path = os.path.realpath(os.path.join(self.root, name))
+        self.know(source)
+        self.retire(path)
+        if os.path.isfile(path) or not os.path.exists(path):
+            return replace_file(path, chunks(source))
+        with open(path, "wb") as device:
+            device.writelines(chunks(source))
 
     def note_running(self, run: str) -> None:
         """Name, in the lock file, the run that may have processes; "" once it has none."""
@@ -3509,16 +3692,20 @@ class Store:
     def durations(self) -> dict[str, dict[str, float]]:
         """By spec, then by address: how long each node took when it last passed."""
         with suppress(ValueError):
-            return dict(json.loads(read_bytes(self.durations_file)))
+            found = json.loads(read_bytes(self.durations_file))
+            return found if table_of(table_of(AMOUNT, ""), "").accepts(found) else {}
         return {}
 
-    def hash_inputs(self, globs: Sequence[str]) -> str:
-        wanted = glob_matcher(globs)
+    def hash_inputs(self, given: Sequence[str]) -> str:
+        globs = [Path(os.path.relpath(glob, self.root)).as_posix() if os.path.isabs(glob) else glob for glob in given]
         starts = {re.split(r"(?:^|/)[^/]*[*?[]", glob)[0].removeprefix("./") for glob in globs if glob[:1] != "!"}
         paths = {path for start in starts for path in (
             [start] if os.path.isfile(os.path.join(self.root, start)) else files_under(self.root, start))}
-        return digest([(path, hash_file(full)) for path in sorted(paths)
-                       if (wanted(path) or path in starts) and os.path.isfile(full := os.path.join(self.root, path))])
+        for glob, shown in zip(globs, given, strict=True):
+            if glob[:1] != "!" and not any(map(glob_matcher([glob]), paths)):
+                self.notes.append(f"no file matches `{shown}` in `inputs`")
+        return digest([(path, hash_file(full)) for path in sorted(filter(glob_matcher(globs), paths))
+                       if os.path.isfile(full := os.path.join(self.root, path))])
 
 
 class Run:
@@ -3529,6 +3716,7 @@ class Run:
         self.journal = os.path.join(self.folder, "journal.jsonl")
         data = read_bytes(self.journal)
         self.length = data.rfind(b"\n") + 1
+        self.crc = verify(data[:self.length], store.journal_name(run_id))
         self.state = replay(data, store.journal_name(run_id))
         self.fd, self.appended = -1, 0
 
@@ -3540,6 +3728,9 @@ class Run:
         """The end of a job's stdout, then that of its stderr."""
         ends = (read_bytes(self.file(address, job, kind), most, from_end=True) for kind in ("out", "err"))
         return "\n".join(filter(None, map(edge_text, ends)))
+
+    def usage(self, job: int) -> str:
+        return f"{self.folder}{os.sep}usage{os.sep}{job}.json"
 
     def view(self, address: str) -> str:
         return f"{self.store.home}{os.sep}out{os.sep}{flat(address)}.txt"
@@ -3597,7 +3788,11 @@ class Run:
             write_file(os.path.join(self.folder, ".git", "HEAD"), b"ref: refs/heads/none\n")
             self.fd = os.open(self.journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY, 0o666)
             os.ftruncate(self.fd, self.length)
-        write_all(self.fd, ("\n".join(map(encode_json, self.state.unsaved)) + "\n").encode())
+        lines = []
+        for event in self.state.unsaved:
+            line, self.crc = seal(encode_json(event)[:-1].encode(), self.crc)
+            lines.append(line)
+        write_all(self.fd, b"".join(lines))
         self.appended += len(self.state.unsaved)
         self.state.unsaved.clear()
 
@@ -3610,7 +3805,7 @@ class Run:
     def take_views(self) -> None:
         """Make `out/`, `log/`, `ask/` and `state.json` this run's. Questions, which people edit, are put away."""
         store = self.store
-        owner = read_bytes(store.path("latest")).decode(errors="replace")
+        owner = store.run_named_in("latest")
         if owner == self.id:
             return
         with suppress(FileNotFoundError):
@@ -3667,10 +3862,11 @@ class Run:
         if not name:
             path = self.ask(row.address)
             text = decode_text(read_bytes(path if os.path.exists(path) else self.edge(question)), self.shown(path))
+            self.store.know(path)
             text = re.sub(rf"(?s)\n*{re.escape(OBJECTIONS)}.*?-->", "", text)
             text = "\n\n".join([text.rstrip("\n"), message]) if message else text
         self.state.time = time.time()
-        self.state.record("answer", node=row.address, question=question.question, name=name,
+        self.state.record("answer", node=row.address, question=question.question, name=name, message=message,
                           text=text if text.endswith("\n") or not text else text + "\n")
 
 
@@ -3679,6 +3875,13 @@ class Run:
 # ======================================================================================================================
 
 MAX_REPLY_BYTES = 4 << 20  # of one JSON record; parsing it takes several times that
+# What a git hook sets, and what an outer run of geng sets. Neither is about this run's repository or nodes.
+FOREIGN = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|OBJECT_DIRECTORY|QUARANTINE_PATH"
+                     r"|ALTERNATE_OBJECT_DIRECTORIES|\w+_PATHSPECS)|GENG_(BRANCH|BASE|CAUSE|ENV_KEYS)")
+
+
+def own_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not FOREIGN.fullmatch(name)}
 
 
 class Capture:
@@ -3766,19 +3969,23 @@ def json_records(path: str) -> Iterator[Any]:
                     yield json.loads(line.decode(errors="replace"))
 
 
-def read_reply(agent: Agent | None, capture: Capture, usage_file: str) -> dict[str, Any]:
+def read_reply(agent: Agent | None, capture: Capture) -> dict[str, Any]:
     """What a process says of itself, on stdout and in $GENG_USAGE. The reply's text becomes its output."""
     paths = agent.paths.given if agent else {}
     reply = parse_reply(json_records(capture.run.file(capture.address, capture.job)), paths) if (
         paths and capture.size) else {}
-    if "text" in reply:
-        capture.replace_stdout(reply.pop("text"))
+    if "text" in reply or "error" in reply:
+        capture.replace_stdout(reply.pop("text", None) or reply.get("error", ""))
     if reply.get("usd") == 0 and reply.get("output_tokens"):
         del reply["usd"]  # what CLIs print for a model whose price they do not know
-    if os.access(usage_file, os.R_OK):
-        names = ("usd", "input_tokens", "output_tokens", "model")
-        reply |= parse_reply(json_records(usage_file), {name: list({name, *paths.get(name, ())}) for name in names})
-    return reply
+    return reply | read_usage(capture.run.usage(capture.job), paths)
+
+
+def read_usage(path: str, paths: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    if not os.access(path, os.R_OK):
+        return {}
+    names = ("usd", "input_tokens", "output_tokens", "model")
+    return parse_reply(json_records(path), {name: list({name, *paths.get(name, ())}) for name in names})
 
 
 def cannot_start(error: OSError | ValueError, command: Command, node: Node) -> Refusal:
@@ -3796,27 +4003,24 @@ def cannot_start(error: OSError | ValueError, command: Command, node: Node) -> R
     return Refusal(f"`{program}` cannot be run: {error.strerror}", code=CANNOT_RUN)
 
 
-def run_stop_command(words: Sequence[str], env: Mapping[str, str], cwd: str) -> None:
+def run_stop_command(stop: Mapping[str, Any], cwd: str) -> None:
     """A launcher's `stop`. It may fail: the work that it ends may be over already."""
     import subprocess
 
+    env = own_environment()
+
+    def lookup(name: str) -> str:
+        return variable({}, env, name) if name.startswith("env.") else f"{{{name}}}"
+
     with suppress(OSError, Refusal, subprocess.TimeoutExpired):
-        argv = fill_words(words, lambda name: variable({}, env, name) if name[:4] == "env." else f"{{{name}}}")
-        subprocess.run(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, **DETACHED)
+        env |= {name: fill(parse_word(value), lookup) for name, value in stop["env"].items()}
+        subprocess.run(fill_words(stop["argv"], lookup), env=env, cwd=cwd, stdin=subprocess.DEVNULL,
+                       capture_output=True, timeout=30, **DETACHED)
 
 
 # ======================================================================================================================
 # Worktrees: merge, check out, commit, save
 # ======================================================================================================================
-
-# What a git hook sets, and what an outer run of geng sets. Neither is about this run's repository or nodes.
-FOREIGN = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|OBJECT_DIRECTORY|QUARANTINE_PATH"
-                     r"|ALTERNATE_OBJECT_DIRECTORIES|\w+_PATHSPECS)|GENG_(BRANCH|BASE|CAUSE|ENV_KEYS)")
-
-
-def own_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not FOREIGN.fullmatch(name)}
-
 
 def git(cwd: str | Path, *args: str, stdin: str = "", env: Mapping[str, str] | None = None,
         allow: Collection[int] = ()) -> str:
@@ -3853,7 +4057,7 @@ class Repo:
                                   env=self.env).split("\n")
         self.top, self.common = os.path.realpath(top), os.path.realpath(os.path.join(store.root, common))
         self.prefix = prefix  # of the spec's folder
-        self.notes: deque[str] = deque()  # for the console
+        self.consoles: set[str] = set()  # files in the checkout that geng's own output goes or went to
         self.tree_ids: dict[str, str] = {}
         self.worktrees: dict[str, Worktree] = {}
         self.admins = {os.path.dirname(os.path.realpath(file.parent / os.fsdecode(read_bytes(file)).strip())):
@@ -3885,11 +4089,10 @@ class Repo:
     def extends(self, newer: str, older: str) -> bool:
         return newer != older and self.git("merge-base", newer, older, allow=[1]) == older
 
-    def changes(self, before: str, after: str) -> dict[str, str]:
-        """The paths that differ between two trees, each with git's letter for the change, or N for a new gitlink."""
+    def diff(self, before: str, after: str) -> dict[str, list[str]]:
+        """The paths that differ between two trees, each with both modes, both ids and git's letter for the change."""
         fields = self.git("diff-tree", "-r", "-z", "--no-renames", before, after).split("\0") if before != after else []
-        return {path: "N" if info.startswith(":000000 160000") else info[-1]
-                for info, path in zip(fields[::2], fields[1::2], strict=False)}
+        return {path: info[1:].split() for info, path in zip(fields[::2], fields[1::2], strict=False)}
 
     def lines_changed(self, before: str, after: str) -> int:
         counts = re.findall(r"(?m)^(\d+|-)\t(\d+|-)\t", self.git("diff-tree", "-r", "--numstat", before, after))
@@ -3945,18 +4148,39 @@ class Repo:
         return {name: (refs.get(f"refs/heads/{name}", ""), refs.get(f"refs/geng/published/{name}", ""))
                 for name in names}
 
+    def checked_out(self, pattern: str) -> dict[str, str]:
+        """The branches that match, each with the folder that a person has it checked out in, if any."""
+        lines = self.git("for-each-ref", "--format=%(refname:lstrip=2) %(worktreepath)", f"refs/heads/{pattern}")
+        return {branch: "" if place and os.path.realpath(place).startswith(self.store.path("wt")) else place
+                for branch, _, place in (line.partition(" ") for line in lines.splitlines())}
+
+    def claim(self) -> None:
+        """Keep runs in the repository's other folders off this store's branches."""
+        name = branch_name(self.store.name, "")[:-1]
+        self.store.take_lock(os.path.join(self.common, f"{name}.branches"), "another folder of this repository")
+
+    def exclude_state(self) -> None:
+        """`git clean -x` deletes .geng/.gitignore, and spares what that hid."""
+        path = os.path.join(self.common, "info", "exclude")
+        if b"\n.geng/" not in read_bytes(path):
+            with suppress(OSError), open(path, "ab") as file:
+                file.write(b"\n.geng/\n")
+
     def publish(self, address: str, commit: str) -> None:
         """Move a node's branch, and save whatever it held."""
         branch = branch_name(self.store.name, address)
         head, published = self.branches(branch).get(branch, ("", ""))
+        if head not in ("", commit) and (place := self.checked_out(branch).get(branch)):
+            self.keep(flat(address), commit)
+            raise GengError(f"{branch} is checked out in {place}; switch to another branch there")
         saved = {f"refs/geng/saved/{flat(address)}-{old[:12]}": old for old in {head, published} - {"", commit}}
         updates = [f"update {ref} {old}" for ref, old in saved.items()]
         updates += [f"update refs/heads/{branch} {commit} {head or '0' * len(commit)}",
                     f"update refs/geng/published/{branch} {commit}"]
         self.git("update-ref", "--stdin", stdin="\n".join(updates) + "\n")
         if head not in ("", published, commit) and not self.extends(commit, head):
-            self.notes.append(f"{branch} held a commit that geng did not make; it is saved as "
-                              f"refs/geng/saved/{flat(address)}-{head[:12]}")
+            self.store.notes.append(f"{branch} held a commit that geng did not make; it is saved as "
+                                    f"refs/geng/saved/{flat(address)}-{head[:12]}")
 
     def worktree(self, lane: str) -> Worktree:
         return self.worktrees.get(lane) or self.worktrees.setdefault(lane, Worktree(self, flat(lane)))
@@ -3969,22 +4193,23 @@ class Repo:
         """The content id of each file in the checkout that git does not ignore, staged and committed or not."""
         top = top or self.top
         staged = re.findall(r"(\d+) (\w+) \d\t([^\0]+)", self.git("ls-files", "-sz", cwd=top))
-        files = {path: blob for _, blob, path in staged}
+        files = {path: blob + "x" * (mode == "100755") for mode, blob, path in staged}
         changed = self.git("ls-files", "-zmo", "--exclude-standard", "--exclude=.geng", cwd=top).split("\0")[:-1]
         for path in {*changed, *(path for mode, _, path in staged if mode == "160000")}:
             full = os.path.join(top, path)
             files.pop(path, None)
             with suppress(OSError):
-                if os.path.islink(full) or os.path.isfile(full):
-                    files[path] = blob_id(full)
+                if any(os.path.samestat(os.lstat(full), os.fstat(fd)) for fd in (1, 2)):
+                    self.consoles.add(path)
+                elif os.path.islink(full) or os.path.isfile(full):
+                    files[path] = blob_id(full) + "x" * (os.lstat(full).st_mode & 0o170100 == 0o100100)  # executable
                 elif os.path.exists(os.path.join(full, ".git")):
                     files[path] = digest(sorted(self.checkout_files(full).items()))
         return files
 
     def fingerprint(self) -> str:
-        files = self.checkout_files()
-        files.pop(self.prefix + os.path.basename(self.store.spec), None)
-        return digest(sorted(files.items()))
+        files, spec = self.checkout_files(), self.prefix + os.path.basename(self.store.spec)
+        return digest(sorted(pair for pair in files.items() if pair[0] != spec and pair[0] not in self.consoles))
 
     def clear_stale_locks(self) -> None:
         for folder in (f"refs/heads/{branch_name(self.store.name, '')}", "refs/geng"):
@@ -4000,14 +4225,13 @@ class Worktree:
         self.admin = repo.admins.get(self.path, "")  # its git folder, which a node cannot take away by deleting .git
         self.lock = threading.RLock()
         self.at = ""  # the commit that this session last left it at
-        self.marks: dict[str, Any] = {}  # `made`, then `setup` and `left_by` as those happen
+        self.concluded = -1.0  # when a node last passed here
+        self.marks: dict[str, Any] = {}  # `made`, then `setup`, `spared` and `left_by` as those happen
         with suppress(ValueError):
             self.marks = json.loads(read_bytes(os.path.join(self.admin, "geng.json"))) if self.admin else {}
 
     def git(self, *args: str, stdin: str = "", allow: Collection[int] = ()) -> str:
-        excludes = os.path.join(self.admin, "geng-excludes")
-        options = ("-c", f"core.excludesFile={excludes}") if os.path.exists(excludes) else ()
-        return self.repo.git(f"--git-dir={self.admin}", f"--work-tree={self.path}", *options, *args,
+        return self.repo.git(f"--git-dir={self.admin}", f"--work-tree={self.path}", *args,
                              cwd=self.path, stdin=stdin, allow=allow)
 
     def mark(self, **marks: Any) -> None:
@@ -4027,12 +4251,36 @@ class Worktree:
             if not self.is_whole:
                 self.remove()
                 self.add(commit)
-            else:
-                if self.save() != commit:
-                    self.git("checkout", "--quiet", "--force", "--detach", commit)
-                self.git("clean", "-ffdq")
-            self.at = commit
+            elif self.at != commit or time.monotonic() - self.concluded > 1:  # or else it is handed straight on
+                self.save()
+                self.reset(commit)
+            self.at, self.concluded = commit, -1.0
+            if not all(os.path.lexists(os.path.join(self.path, path)) for path in self.marks.get("spared", ())):
+                self.marks["setup"] = None
             self.mark(made=True, left_by=None)
+
+    def reset(self, commit: str) -> None:
+        self.git("checkout", "--quiet", "--force", "--detach", commit)
+        self.clean()
+
+    def clean(self) -> None:
+        spared = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in self.marks.get("spared_roots", ()))
+        self.git("clean", "-ffdq", *(f"--exclude=/{path}" for path in spared))
+
+    def is_at(self, commit: str) -> bool:
+        return read_bytes(os.path.join(self.admin, "HEAD")).strip() == commit.encode()
+
+    def leave(self, address: str, commit: str) -> None:
+        """Note that a node has ended with HEAD at its code, so that a later commit here is a person's."""
+        if self.is_whole and self.is_at(commit):
+            self.mark(left_by=[address, commit])
+
+    def link(self, name: str) -> None:
+        """Make this worktree show under the name of another node that uses it."""
+        path = self.repo.store.path("wt", name)
+        if self.is_whole and not os.path.lexists(path):
+            with suppress(OSError):  # Windows allows few users to make links
+                os.symlink(self.name, path, target_is_directory=True)
 
     def visit(self, commit: str) -> None:
         """`place`, for readers: several may ask at once, and none may pull the files from under another."""
@@ -4061,79 +4309,114 @@ class Worktree:
         if os.path.islink(self.path):
             os.unlink(self.path)
         elif os.path.isdir(self.path) and not self.admin and set(os.listdir(self.path)) - {".git"}:
-            self.set_aside(self.path)
+            self.repo.store.set_aside(self.path, "is no worktree of this repository")
         for folder in (self.path, self.admin):
             remove_tree(folder)
         self.admin, self.marks = "", {}
-
-    def set_aside(self, folder: str) -> None:
-        store, name = self.repo.store, f"{os.path.basename(folder)}-{time.time_ns()}"
-        os.makedirs(store.path("saved"), exist_ok=True)
-        os.rename(folder, store.path("saved", name))
-        self.repo.notes.append(f"git cannot hold {folder}; it is saved as {os.path.join(store.shown, 'saved', name)}")
 
     def mend(self) -> None:
         """Undo what a node may have done to git's own files here. No process of it is left by now."""
         link = os.path.join(self.path, ".git")
         if os.path.isdir(link):
-            self.set_aside(link)
+            self.repo.store.set_aside(link, "is a repository of its own")
         if not os.path.exists(link):
             write_file(link, os.fsencode(f"gitdir: {self.admin}\n"))
         for name in {"index.lock", "HEAD.lock", "rebase-merge", "rebase-apply"}.intersection(os.listdir(self.admin)):
             (os.unlink if name.endswith(".lock") else remove_tree)(os.path.join(self.admin, name))
 
-    def snapshot(self) -> tuple[str, str]:
-        """HEAD, and the tree of the files as they are, even those that git was told to overlook."""
-        self.mend()
-        listed = self.git("ls-files", "-vzco", "--exclude-standard")
-        hidden = [path for path in re.findall(r"(?:^|\0)[a-zS] ([^\0]+)", listed)
-                  if os.path.lexists(os.path.join(self.path, path))]
-        for flag in ("--no-assume-unchanged", "--no-skip-worktree") if hidden else ():
-            self.git("update-index", flag, "-z", "--stdin", stdin="\0".join(hidden))
-        for nested in re.findall(r"(?:^|\0)\? ([^\0]+)/(?=\0)", listed):
-            self.set_aside(os.path.join(self.path, nested, ".git"))  # or its files would be tested, and not committed
-        self.git("add", "--all")
-        return self.head(), self.git("write-tree")
+    def stamp(self, path: str) -> list[int]:
+        stat = os.lstat(os.path.join(self.path, path))
+        return [stat.st_size, stat.st_mtime_ns]
 
-    def save(self) -> str:
-        """Keep edits and commits that exist nowhere else. Returns HEAD if the tree is clean and on no branch."""
+    def snapshot(self) -> tuple[str, str, list[str]]:
+        """HEAD; the tree of the files as they are; and the submodules, whose files are in no such tree."""
         self.mend()
-        status = self.git("status", "--porcelain=v2", "--branch", "--untracked-files=normal").split("\n")
-        head, dirty = status[0].split()[2].replace("(initial)", ""), not status[-1].startswith("#")
-        commit = head
-        if dirty:
-            commit = self.repo.commit(self.snapshot()[1], [head], f"What was left in the worktree {self.name}")
-        if dirty or (head not in ("", self.at) and not self.repo.git("for-each-ref", "--count=1", "--contains", head)):
-            self.repo.notes.append(f"what was left in {os.path.join(self.repo.store.shown, 'wt', self.name)} is "
-                                   f"saved as {self.repo.keep(self.name, commit)}")
-        return head if not dirty and status[1].endswith("(detached)") else ""
+        listed = "\0" + self.git("ls-files", "-vzsco", "--exclude-standard")
+        overlooked = [path for path in re.findall(r"\0[a-zS] [^\t]+\t([^\0]+)", listed)
+                      if os.path.lexists(os.path.join(self.path, path))]
+        for flag in ("--no-assume-unchanged", "--no-skip-worktree") if overlooked else ():
+            self.git("update-index", flag, "-z", "--stdin", stdin="\0".join(overlooked))
+        spared = self.marks.get("spared", {})
+        new = [path for path in re.findall(r"\0\? ([^\0]+)", listed) if spared.get(path) != self.stamp(path)]
+        if nested := [path for path in new if path.endswith("/") and path not in spared]:
+            for path in nested:  # or their files would be tested, and not committed
+                self.repo.store.set_aside(os.path.join(self.path, path, ".git"), "is a repository of its own")
+            return self.snapshot()
+        self.git("add", "--sparse", "--update" if spared else "--all")
+        if spared:
+            self.git("update-index", "--add", "-z", "--stdin", stdin="\0".join(p for p in new if p[-1] != "/"))
+        return self.head(), self.git("write-tree"), re.findall(r"\0. 160000 [^\t]+\t([^\0]+)", listed)
+
+    def holds_work(self, submodule: str, *, untracked: bool) -> bool:
+        """Whether a submodule has edits, or commits that its remotes lack."""
+        folder = os.path.join(self.path, submodule)
+        if not os.path.exists(os.path.join(folder, ".git")):
+            return untracked and os.path.isdir(folder) and bool(os.listdir(folder))
+        return bool(self.repo.git("status", "--porcelain", "-unormal" if untracked else "-uno", cwd=folder)
+                    or self.repo.git("rev-list", "-1", "HEAD", "--not", "--remotes", "--tags", cwd=folder))
+
+    def save(self) -> None:
+        """Keep edits and commits that exist nowhere else."""
+        repo, (head, tree, submodules) = self.repo, self.snapshot()
+        for path in (path for path in submodules if self.holds_work(path, untracked=True)):
+            repo.store.set_aside(os.path.join(self.path, path), "is a submodule with changes")
+            self.mark(setup=None)
+        dirty = not head or bool(self.changes(head, tree)[1])
+        if dirty or (head != self.at and not repo.git("for-each-ref", "--count=1", "--contains", head)):
+            commit = repo.commit(tree, [head], f"What was left in the worktree {self.name}") if dirty else head
+            repo.store.notes.append(f"what was left in {os.path.join(repo.store.shown, 'wt', self.name)} is "
+                                    f"saved as {repo.keep(self.name, commit)}")
+
+    def changes(self, commit: str, tree: str) -> tuple[str, dict[str, str]]:
+        """A snapshot's tree and how it differs from a commit, without line endings that only git would change."""
+        entries = self.repo.diff(self.repo.tree_of(commit), tree)
+        same = {path: f"{mode} {blob}\t{path}" for path, (mode, new_mode, blob, _, _) in entries.items()
+                if mode == new_mode != "160000" and os.path.lexists(full := os.path.join(self.path, path))
+                and blob_id(full) == blob}
+        if same:
+            self.git("update-index", "-z", "--index-info", stdin="\0".join(same.values()))
+        return self.git("write-tree") if same else tree, {
+            path: entry[-1] for path, entry in entries.items() if path not in same}
+
+    def newly_ignored(self) -> list[str]:
+        """The ignored paths that have appeared since the last look, without those that are plainly caches."""
+        found = self.git("ls-files", "-zoi", "--exclude-standard", "--directory", "--no-empty-directory").split("\0")
+        before, self.marks["ignored"] = set(self.marks.get("ignored", ())), found
+        return [path for path in found[:-1] if path not in before and not re.search(r"cache|\.pyc$|\.coverage", path)]
 
     def spare_setup(self, token: str) -> None:
-        """Treat what `setup` made as ignored, and undo its edits: neither is a node's work."""
-        made = self.git("ls-files", "-zo", "--exclude-standard", "--directory", "--no-empty-directory").split("\0")[:-1]
-        if made:
-            default = (os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) + "/git/ignore"
-            before = read_bytes(self.git("config", "--path", "core.excludesFile", allow=[1]) or default)
-            rules = "".join("\n/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in made)
-            write_file(os.path.join(self.admin, "geng-excludes"), before + os.fsencode(rules))
-        self.git("checkout", "--quiet", "--force", "--detach", self.at)
-        self.mark(setup=token)
+        """Undo `setup`'s edits, and note the files that it made: as long as those stay so, they are nobody's work."""
+        files, roots = (self.git("ls-files", "-zo", "--exclude-standard", *how).split("\0")[:-1]
+                        for how in ((), ("--directory",)))
+        self.newly_ignored()
+        self.mark(setup=token, spared={path: self.stamp(path) for path in files}, spared_roots=roots)
+        self.reset(self.at)
 
     def conclude(self, step: Step, given: str, message: str) -> str:
         """Check what a step did here. Returns the commit that it passes on, which the worktree is left at."""
-        repo, (head, tree) = self.repo, self.snapshot()
-        changes = repo.changes(repo.tree_of(given), tree)
+        repo, (head, tree, submodules) = self.repo, self.snapshot()
+        writer = step.node.role is Role.WRITER
+        if changed := [path for path in submodules if self.holds_work(path, untracked=writer)]:
+            raise Refusal(f"it changed the submodule {listing(changed)}, which this repository cannot commit; "
+                          "run a graph in the submodule's own repository", "denied")
+        tree, changes = self.changes(given, tree)
         check_changes(step, changes)
-        commit = head if head and repo.tree_of(head) == tree else repo.commit(tree, [head or given], message)
-        if step.node.role is Role.JUDGE and commit != given:
+        merging = read_bytes(os.path.join(self.admin, "MERGE_HEAD")).decode().split()
+        committed = head and repo.tree_of(head) == tree and not merging
+        commit = head if committed else repo.commit(tree, [head or given, *merging], message)
+        if not writer and commit != given:
             repo.keep(f"{flat(step.row.address)}-leftovers", commit)
-            self.git("checkout", "--quiet", "--force", "--detach", commit := given)
-        elif commit != given:
+            self.reset(commit := given)
+        else:
             self.git("update-ref", "--no-deref", "HEAD", commit)
             for name in {"MERGE_HEAD", "CHERRY_PICK_HEAD"}.intersection(os.listdir(self.admin)):
                 os.unlink(os.path.join(self.admin, name))
-        self.at = commit
-        self.mark(left_by=[step.row.address, commit])
+            self.clean()  # of empty folders, which no commit holds
+        if (ignored := self.newly_ignored()) and writer:
+            repo.store.notes.append(f"{step.row.address} made {listing(ignored)}, which git ignores: later nodes here "
+                                    "see it, but it is not on the branch")
+        self.at, self.concluded = commit, time.monotonic()
+        self.leave(step.row.address, commit)
         return commit
 
 
@@ -4146,19 +4429,18 @@ def open_repo(store: Store, graph: Graph) -> Repo | None:
     try:
         repo = Repo(store)
     except GengError as error:
-        raise GengError(where + error.what, error.hint or "run `git init` and commit, or do not isolate it") from None
+        what = "its folder is not in a git repository" if "not a git repository" in error.what else error.what
+        raise GengError(where + what, error.hint or "run `git init` and commit, or do not isolate it") from None
     if not repo.resolve(graph.settings.base_ref):
         raise GengError(where + f"base_ref `{graph.settings.base_ref}` names no commit",
                         "make a first commit, or correct `base_ref` in [settings]")
     prefix = branch_name(store.name, "")
-    for line in repo.git("for-each-ref", "--format=%(refname:lstrip=2) %(worktreepath)",
-                         f"refs/heads/{prefix[:-1]}").splitlines():
-        branch, _, place = line.partition(" ")
+    for branch, place in repo.checked_out(prefix[:-1]).items():
         ours = re.split("[./]", branch.removeprefix(prefix))[0] in graph.nodes
         if branch == prefix[:-1] or (ours and branch.count("/") > 1):
             raise GengError(where + f"the branch `{branch}` is in the way of the branches {prefix}<node>",
                             "rename it with `git branch -m`, or pass --name")
-        if ours and place and not os.path.realpath(place).startswith(store.path("wt")):
+        if ours and place:
             raise GengError(f"the branch {branch} is checked out in {place}, and this run may have to move it",
                             "switch to another branch there; commits that you made on it are kept")
     for node in carriers:
@@ -4180,14 +4462,24 @@ def end_orphans(store: Store, run_id: str, repo: Repo | None) -> None:
     """Stop whatever a killed runner left behind, so that no node runs beside its new copy."""
     starts: list[Event] = []
     with suppress(GengError):
-        starts = [row.started for row in Run(store, run_id).state.rows.values() if row.started]
+        run = Run(store, run_id)
+        if run.status == "running" and run.state.session["pid"] != os.getpid():
+            return  # this folder is a copy, and the run goes on in the original
+        starts = [row.started for row in run.state.rows.values() if row.started]
     leaders = [start["pid"] for start in starts if start.get("birth") and birth(start["pid"]) == start["birth"]]
     kill_trees(lambda token: token.startswith(f"geng-{run_id}-"), leaders, grace=1.0)
     for start in starts:
         if start.get("stop"):
-            run_stop_command(start["stop"], own_environment(), store.root)
+            run_stop_command(start["stop"], store.root)
     if repo:
         repo.clear_stale_locks()
+
+
+def count_killed(run: Run) -> None:
+    """What a killed job has spent stays spent."""
+    for start in [row.started for row in run.state.rows.values() if row.started]:
+        if usage := read_usage(run.usage(start["job"]), {}):
+            run.state.record("alive", node=start["node"], usage=usage)
 
 
 def void_lost(run: Run, repo: Repo | None) -> None:
@@ -4221,42 +4513,44 @@ def adopt_commits(run: Run, repo: Repo) -> None:
     """A person's commit on a node's branch, or in its worktree, becomes a result that all checks then judge."""
     state, branches = run.state, repo.branches()
     published = {(result.node, result.commit) for result in state.results.values() if result.commit}
-    published |= {(row.address, row.result.commit) for row in state.rows.values() if row.result}
+    published |= {(row.address, row.result.commit or row.result.given) for row in state.rows.values() if row.result}
     found = {row.address: head for row in state.rows.values()
              for head, tip in [branches.get(branch_name(run.store.name, row.address), ("", ""))]
              if head and head != tip and (row.address, tip) in published}
     for tree in repo.own_worktrees():
         address, commit = tree.marks.get("left_by") or ("", "")
-        if (address, commit) in published and tree.is_whole and commit not in read_bytes(tree.admin + "/HEAD").decode():
+        if (address, commit) in published and tree.is_whole and not tree.is_at(commit):
             found.setdefault(address, tree.head())
     for address, commit in found.items():
         row = author_of(state.rows[address], state)
         result = row.result
         if not (result and commit and repo.extends(commit, result.commit or result.given or commit)):
             continue
-        if row.shape.get("role") == "writer" and not row.shape.get("gate"):
-            if result.status not in PASSED:
-                continue
+        if row.shape.get("role") == "writer" and not row.shape.get("gate") and result.status in PASSED:
             state.record("adopt", node=row.address, commit=commit, tree=repo.tree_of(commit), base=result.base)
-        else:
+        else:  # the node has yet to pass on it
             state.record("round", node=row.address, job=state.jobs + 1, key=result.key, senders=[], signatures={},
                          start=[[commit, result.base]])
-        repo.notes.append(f"your commit {commit[:10]} on {address} is now the code of {row.address}")
+        run.store.notes.append(f"your commit {commit[:10]} on {address} is now the code of {row.address}")
 
 
-def restore_files(run: Run) -> None:
-    """Bring back views and `out` files. An `out` file that differs may be a person's edit, and is left alone."""
+def restore_views(run: Run) -> None:
     logs = set(os.listdir(run.store.path("log"))) if os.path.isdir(run.store.path("log")) else ()
     for row in run.state.rows.values():
-        if not (result := row.result):
+        if not (result := row.result) or row.status == "skip":
             continue
         if not holds(run.view(row.address), result) and run.edge(result):
             run.show_output(row.address, result.job, result.size)
         if flat(row.address) + ".log" not in logs and result.seconds is not None:
             write_file(run.log(row.address), f"exit: {result.exit}\n{run.tail(row.address, result.job)}\n".encode())
-        out = "out" in row.shape and os.path.join(run.store.root, row.shape["out"])
-        if out and result.status == "ok" and not os.path.lexists(out) and (edge := run.edge(result)):
-            replace_file(out, chunks(edge))
+
+
+def restore_outs(run: Run) -> None:
+    """An `out` file that differs may be a person's edit, and is left alone."""
+    for row in run.state.rows.values():
+        missing = "out" in row.shape and not os.path.lexists(os.path.join(run.store.root, row.shape["out"]))
+        if missing and row.result and row.result.status == "ok" and (edge := run.edge(row.result)):
+            run.store.hand_over(row.shape["out"], edge)
 
 
 # ======================================================================================================================
@@ -4432,7 +4726,7 @@ class Site:
         address, env = step.row.address, self.env.copy()
         env.update(PWD=cwd, GENG_NODE=address, GENG_OUT=self.run.view(address), GENG_ATTEMPT=str(job.attempt),
                    GENG_ROUND=str(step.row.rounds), GENG_JOB=f"geng-{self.run.id}-{job.number}",
-                   GENG_USAGE=f"{self.usage}{os.sep}{job.number}.json")
+                   GENG_USAGE=self.run.usage(job.number))
         if job.cause:
             env["GENG_CAUSE"] = self.run.file(job.step.row.address, job.number, "cause")
         if step.node.carries_code:  # the ceiling keeps git from finding the checkout if the worktree loses its .git
@@ -4452,7 +4746,9 @@ class Site:
         if isinstance(node.each, list):
             items = [scalar_text(item) for item in node.each]
         elif node.each:
-            items = parse_items(need_part(job.step.scope.named[node.each], "", self), node.each)
+            need = job.step.scope.named[node.each]
+            note = need.result.note.rstrip() if need.result and need.node.agent == HUMAN else ""  # from `approve -m`
+            items = parse_items(without_verdict(need_part(need, "", self).removesuffix(note)), node.each)
         else:
             goal = render_prompt(node, partial(placeholder, job, code, self)) if "prompt" in node.given else (
                 job.step.scope.vars.get("goal") or (node.inner.vars["goal"] if node.inner else ""))
@@ -4477,6 +4773,7 @@ class Work:
     since = 0.0  # when that process started
     timed_out = cancelled = asked_to_stop = False
     code = Code("", "")
+    mishap = ""  # its result stands, but could not be delivered
 
     def __init__(self, job: Job, site: Site) -> None:
         self.job, self.step, self.node, self.site, self.run = job, job.step, job.step.node, site, site.run
@@ -4499,16 +4796,19 @@ class Work:
             yield from TASKS[job.task](self)
         except Refusal as refusal:
             end.update(status="fail", exit=refusal.code, name=refusal.name, note=refusal.note, refused=True)
-        except GengError as error:  # from git
-            end.update(status="fail", exit=CANNOT_RUN, name="", note=error.what, refused=True)
+        except (GengError, OSError) as error:  # from git, or from a worktree that the node has wrecked
+            note = error.what if isinstance(error, GengError) else f"{error.strerror}: {error.filename}"
+            end.update(status="fail", exit=CANNOT_RUN, name="", note=note, refused=True)
         except Stopped:
             end.update(status="stopped")
         if end["status"] == "fail" or end.get("name"):
             yield from self.describe_failure()
+        if end["status"] == "fail" and job.task is Task.RUN and self.code.commit:
+            self.site.repo.worktree(self.step.lane).leave(self.address, self.code.commit)
         self.record()
         if commit := end.get("commit"):
             self.run.save()
-            yield from offload(publish, self.site.repo, self.step, commit)
+            self.mishap = self.mishap or (yield from offload(publish, self.site.repo, self.step, commit))
 
     def receive_code(self) -> Steps[None]:
         bases, sources, repo = self.run.state.bases, self.job.sources, self.site.repo
@@ -4538,25 +4838,24 @@ class Work:
             end["started"] = self.step.row.started["time"]
         if stamp := steady_stamp(job, end):
             end["stamp"] = stamp
-        try:
-            if self.node.out and end["status"] == "ok":
-                self.write_out()
-        finally:
-            state.time = round(time.time(), 4)
-            state.record("end", **end)
-
-    def write_out(self) -> None:
-        path = os.path.realpath(os.path.join(self.run.store.root, self.node.out))
-        source = self.run.file(self.address, self.job.number)
-        if os.path.isfile(path) and hash_file(path) != hash_file(source):  # it may hold a person's edits
-            replace_file(self.run.file(self.address, self.job.number, "replaced"), chunks(path))
-        replace_file(path, chunks(source))
+            if (last := self.step.row.result) and last.stamp == stamp and last.commit != end.get("commit", ""):
+                end["origin"] = last.origin or last.commit
+        if self.node.out and end["status"] == "ok":
+            try:
+                self.run.store.hand_over(self.node.out, self.run.file(self.address, job.number))
+            except OSError as error:
+                self.mishap = f"the `out` file of {self.address} cannot be written: {error.strerror}: {self.node.out}"
+        state.time = round(time.time(), 4)
+        state.record("end", **end)
 
     def describe_failure(self) -> Steps[None]:
         """Add a line that sums the failure up, and a signature that tells whether a round has changed anything."""
         end, step = self.end, self.step
         output = self.run.tail(self.address, self.job.number, 65536)
-        lines = [line for line in last_lines(output, 3) if "VERDICT" not in line]
+        lines = [line for line in last_lines(output, 3) if not re.fullmatch(VERDICT_LINE, line)]
+        if GOAL in self.node.routes.values():
+            text = edge_text(read_bytes(self.run.file(self.address, self.job.number), MAX_PROMPT_BYTES))
+            end["goal"] = without_verdict(text)
         end["brief"] = (end.get("note") or (lines or [""])[-1]).strip()[:200]
         seen: list[object] = []
         if self.node.routes:
@@ -4580,15 +4879,15 @@ class Work:
         self.end["question"] = question
         if not (row.answer and row.answer["question"] == question):
             path = run.ask(self.address)
-            if not (row.result and row.result.question == question and os.path.exists(path)):
-                with suppress(FileNotFoundError):
-                    os.replace(path, run.file(self.address, self.job.number, "replaced"))
-                replace_file(path, [text.encode(errors="replace")])
             self.capture.feed(1, text.encode(errors="replace"))
+            if not (row.result and row.result.question == question and os.path.exists(path)):
+                run.store.hand_over(path, run.file(self.address, self.job.number))
             self.end.update(status="waiting", note=run.shown(path))
             return
         self.capture.feed(1, row.answer["text"].encode(errors="replace"))
         name, exits = row.answer["name"], step.scope.graph.exits
+        if row.answer["message"] and not name:
+            self.end["note"] = row.answer["message"]
         if name and name not in exits:
             raise Refusal("", "reject")
         if name:
@@ -4606,12 +4905,13 @@ class Work:
             yield from self.prepare_worktree(step, self.code)
         if node.refs:
             yield from self.visit_needs()
-        watched = site.maybe_repo and not node.carries_code and is_watched(step)
+        watched = site.maybe_repo and not node.carries_code and any(
+            each.node.watched for each in (step, *owners_of(step)))
         before = (yield from offload(site.repo.checkout_files)) if watched else {}
         yield from self.run_command(site.command(self.job, self.code))
         if watched:
             self.note_dirt(before, (yield from offload(site.repo.checkout_files)))
-        if self.job.about and site.maybe_repo and not node.carries_code:
+        if self.job.about and site.maybe_repo and not (node.carries_code or node.inputs):
             end["checkout"] = yield from offload(site.repo.fingerprint)
         if node.carries_code and end["status"] == "ok":
             goal = step.item or step.scope.vars.get("goal") or "work of a geng node"
@@ -4631,7 +4931,7 @@ class Work:
         try:
             code = yield from self.execute(command, stdin, self.capture.feed)
         finally:
-            reply = read_reply(node.program, self.capture, f"{self.site.usage}{os.sep}{self.job.number}.json")
+            reply = read_reply(node.program, self.capture)
             error = reply.pop("error", "")
             if reply:
                 end["usage"] = reply
@@ -4639,9 +4939,9 @@ class Work:
             end["note"] = shorten(error, 500)
             if code in node.ok_codes:
                 raise Refusal(end["note"])
-        if code == 0 and node.verdicts:
+        if node.verdicts and code in node.ok_codes and not self.step.scope.graph.exit_name(code):
             ending = read_bytes(run.file(self.address, self.job.number), 65536, from_end=True)
-            code = parse_verdict(edge_text(ending), node.verdicts)
+            code = parse_verdict(edge_text(ending), node.verdicts) or code
         self.take_exit(code)
 
     def take_exit(self, code: int) -> None:
@@ -4664,7 +4964,7 @@ class Work:
         if child.lingers or self.asked_to_stop or self.node.carries_code:
             yield from offload(kill_trees, child.token.__eq__)
         if self.asked_to_stop and command.stop:
-            yield from offload(run_stop_command, command.stop, command.env, self.run.store.root)
+            yield from offload(run_stop_command, command.stop, self.run.store.root)
         if self.timed_out:
             raise Refusal(f"timed out after {self.node.timeout:g}s", code=TIMED_OUT)
         if self.asked_to_stop:
@@ -4685,6 +4985,7 @@ class Work:
     def prepare_worktree(self, step: Step, code: Code) -> Steps[None]:
         worktree, root = self.site.repo.worktree(step.lane), self.site.folder(step, "")
         yield from offload(worktree.place, code.commit)
+        worktree.link(flat(step.row.address))
         os.makedirs(root, exist_ok=True)  # the spec's folder may hold nothing that is committed
         setup = setup_command(step, self.site)
         if setup and worktree.marks.get("setup") != (token := digest(self.run.id, setup)):
@@ -4726,12 +5027,12 @@ class Work:
     def join(self) -> Steps[None]:
         node, end, parts = self.node, self.end, self.job.parts
         if self.job.culprits:
-            culprit, ending = inherited_failure(self.job)
+            parts, ending = inherited_failure(self.job)
             end.update(ending)
-            self.capture.copy(cast(Result, culprit.result), (1, 2))
+            for culprit in sorted(parts, key=lambda step: step.order):
+                self.capture.copy(cast(Result, culprit.result), (1, 2))
             if end["status"] == "fail":
                 return
-            parts = [culprit]
         elif node.each and node.join in ("first", "best"):
             parts = parts if node.join == "first" else [(yield from self.choose_best(parts))]
             end.update(winner=parts[0].order + 1, note=f"item {parts[0].order + 1} won")
@@ -4760,7 +5061,8 @@ class Work:
             self.code = Code((yield from offload(repo.merge, [start.commit, moved])), moved)
             self.end["base"] = moved
         if self.node.has_policy and not self.node.each:
-            check_changes(self.step, (yield from offload(repo.changes, self.code.commit, commit)))
+            entries = yield from offload(repo.diff, self.code.commit, commit)
+            check_changes(self.step, {path: entry[-1] for path, entry in entries.items()})
         yield from self.pass_on(commit)
 
     def choose_best(self, candidates: Sequence[Step]) -> Steps[Step]:
@@ -4794,10 +5096,6 @@ class Work:
 TASKS = {Task.RUN: Work.run_node, Task.IDLE: Work.idle, Task.ASK: Work.ask, Task.JOIN: Work.join}
 
 
-def is_watched(step: Step) -> bool:
-    return step.node.watched or bool(step.scope.owner and is_watched(step.scope.owner))
-
-
 def setup_command(step: Step, facts: Facts) -> Sequence[str]:
     """The top graph's `setup` as an argv; none if it is empty once its vars are filled in."""
     scope = outermost(step).scope
@@ -4806,13 +5104,14 @@ def setup_command(step: Step, facts: Facts) -> Sequence[str]:
     return argv if argv and argv[-1].strip() else ()
 
 
-def publish(repo: Repo, step: Step, commit: str) -> None:
-    """Point a step's branch at its code, and its name under `wt/` at the worktree that it shares."""
-    repo.publish(step.row.address, commit)
-    link, worktree = repo.store.path("wt", flat(step.row.address)), repo.worktree(step.lane)
-    if worktree.is_whole and not os.path.lexists(link):
-        with suppress(OSError):  # Windows allows few users to make links
-            os.symlink(worktree.name, link, target_is_directory=True)
+def publish(repo: Repo, step: Step, commit: str) -> str:
+    """Point a step's branch at its code. Returns what is in the way, if something is."""
+    repo.worktree(step.lane).link(flat(step.row.address))
+    try:
+        repo.publish(step.row.address, commit)
+    except GengError as error:
+        return f"the branch of {step.row.address} cannot be moved to {commit[:10]}: {error.what}"
+    return ""
 
 
 # ======================================================================================================================
@@ -4840,7 +5139,7 @@ class Runner:
         self.chores = dict.fromkeys((self.sweep, self.sync), time.monotonic() + 0.25)
         self.branches = site.repo.branches() if site.maybe_repo and self.state.results else {}
         self.waves = Counter(step.node.wave for step in schedule.top.steps)  # those not announced yet
-        self.asks = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+        self.asks = sys.stdin.isatty() and sys.stdout.isatty()
         self.questions: deque[Step] = deque()
 
     def drive(self) -> None:
@@ -4853,7 +5152,7 @@ class Runner:
         finally:
             self.children.stop(list(self.children.running), hard=True) if self.children.running else None
             for child in (child for child in self.children.running if child.command.stop):
-                run_stop_command(child.command.stop, child.command.env, self.run.store.root)
+                run_stop_command(child.command.stop, self.run.store.root)
             if self.state.jobs > self.state.jobs_before:
                 kill_trees(lambda token: token.startswith(f"geng-{self.run.id}-") and not token.endswith("-git"))
             self.children.close()
@@ -4887,7 +5186,8 @@ class Runner:
             commit = step.row.result.commit if step.row.result else ""
             if commit and self.branches.pop(self.site.branch(step.row.address), None) != (commit, commit):
                 self.run.save()
-                publish(self.site.repo, step, commit)
+                if mishap := publish(self.site.repo, step, commit):
+                    self.schedule.stop("error", f"error: {mishap}")
         if self.schedule.unwanted:
             self.schedule.unwanted.clear()
             self.cancel([work for work in self.works if is_discarded(work.step) and work.job.task is not Task.JOIN])
@@ -4898,6 +5198,8 @@ class Runner:
             request = work.steps.throw(error) if error else work.steps.send(value)
         except StopIteration:
             del self.works[work]
+            if work.mishap:
+                self.schedule.stop("error", f"error: {work.mishap}")
             self.schedule.finish(work.job)
             return
         if isinstance(request, Spawn):
@@ -4956,7 +5258,8 @@ class Runner:
         self.run.store.note_running(self.run.id)
         self.run.take_views()
         os.makedirs(self.site.usage, exist_ok=True)
-        restore_files(self.run)
+        restore_views(self.run)
+        restore_outs(self.run)
         for each in self.works:
             each.capture.reopen_log()
 
@@ -5038,13 +5341,17 @@ class Runner:
     def report(self) -> None:
         """Tell the console what has happened, and put the next question."""
         lines, run = self.console.lines, self.run
-        while self.site.maybe_repo and self.site.repo.notes:
-            lines.append(f"note: {self.site.repo.notes.popleft()}")
+        while run.store.notes:
+            lines.append(f"note: {run.store.notes.popleft()}")
         for news in self.schedule.news:
             step, result = news.step, news.result
             if count := self.waves.pop(wave := outermost(step).node.wave, 0):
                 lines.append(f"wave {wave + 1}  ({count} node(s), {self.schedule.plan.slots} at a time)")
+            if news.word == "start":
+                continue
             lines.append(announce(news, lambda address: run.shown(run.log(address))))
+            if news.word == "skip" and os.path.exists(run.view(step.row.address)):
+                os.unlink(run.view(step.row.address))
             if news.word == "fail" and result and not step.row.children:
                 lines += (f"       | {line[:300]}" for line in last_lines(run.tail(result.node, result.job), 10))
                 in_worktree = step.node.gate and result.given and not result.refused
@@ -5111,7 +5418,7 @@ class Rehearsal(Site):
         while True:
             job = schedule.next_job()
             yield from (announce(news, self.run.log) for news in schedule.news
-                        if news.word != "ok" and (not news.result or self.is_real(news.result)))
+                        if news.word not in ("ok", "start") and (not news.result or self.is_real(news.result)))
             schedule.news.clear()
             if not job:
                 return
@@ -5167,12 +5474,14 @@ class Session:
     def begin(self) -> None:
         """Record the start of the session, and whatever has changed since the last one."""
         state, repo, graph = self.run.state, self.repo, self.graph
+        count_killed(self.run)
         state.time = round(time.time(), 4)
         if not state.header:
             state.record("run", format=FORMAT, run=self.run.id, spec=os.path.basename(self.store.spec),
                          name=self.store.name, geng=__version__)
         fields: dict[str, Any] = {} if self.version == state.session.get("version") else {"nodes": outline(graph)}
         if repo:
+            repo.consoles.update((state.stop or {}).get("consoles", ()))
             fields |= {"base": repo.resolve(graph.settings.base_ref), "checkout": state.checkout and repo.fingerprint()}
         state.record("begin", pid=os.getpid(), birth=birth(os.getpid()), version=self.version, vars=self.vars,
                      goal=graph.vars.get("goal", ""), minutes=self.minutes, **fields)
@@ -5220,14 +5529,19 @@ class Session:
 
     def perform(self, killed_run: str) -> int:
         run, store, console = self.run, self.store, Console()
+        if self.repo and any(node.carries_code for node in self.graph.walk()):
+            self.repo.claim()
         if killed_run:
             end_orphans(store, killed_run, self.repo)
         if self.repo:
             self.repo.env["GENG_JOB"] = f"geng-{run.id}-git"
+            self.repo.exclude_state()
         store.note_running(run.id)
         run.take_views()
-        restore_files(run)
+        restore_views(run)
+        restore_outs(run)  # before the checkout is compared
         self.begin()
+        restore_outs(run)  # those that the spec has gained
         console.lines += self.notes()
         run.save()
         site, schedule = Site(run, self.repo), self.schedule()
@@ -5247,12 +5561,12 @@ class Session:
         reason, why = schedule.ending()
         for step in schedule.top.steps if reason == "goal_changed" else ():
             if step.route == GOAL and step.result:
-                goal = edge_text(read_bytes(run.file(step.result.node, step.result.job), MAX_PROMPT_BYTES))
-                state.record("goal", goal=goal, job=step.result.job)
-                why.append("the new goal: " + shorten(goal, 200))
+                state.record("goal", goal=step.result.goal, job=step.result.job)
+                why.append("the new goal: " + shorten(step.result.goal, 200))
         worked = state.jobs > state.jobs_before
-        checkout = self.repo.fingerprint() if self.repo and state.checkout and worked else ""
-        state.record("stop", reason=reason, why=why, checkout=checkout)
+        checkout = self.repo.fingerprint() if self.repo and state.checkout else ""
+        state.record("stop", reason=reason, why=why, checkout=checkout,
+                     consoles=sorted(self.repo.consoles) if self.repo else [])
         run.save()
         if state.time - state.session["time"] > 1:
             os.fsync(run.fd)
@@ -5399,6 +5713,8 @@ def command_clean(args: argparse.Namespace, store: Store) -> int:
         store.note_running("")
     old, trees, kept = list(store.run_ids())[1:], 0, []
     for run in old:
+        for question in Path(store.path("runs", run, "ask")).glob("*"):
+            store.retire(str(question))
         remove_tree(store.path("runs", run))
     if repo:
         trees = len(repo.own_worktrees())
@@ -5406,7 +5722,7 @@ def command_clean(args: argparse.Namespace, store: Store) -> int:
             repo.worktree(name).remove()
         kept = drop_saved_refs(repo)
     print_lines([f"removed {trees} worktree(s) and {len(old)} old run(s)",
-                 *(f"note: {note}" for note in (repo.notes if repo else ())),
+                 *(f"note: {note}" for note in store.notes),
                  *([f"kept {len(kept)} commit(s) that no branch holds: {listing(kept, 5)}",
                     "list them with `git for-each-ref refs/geng/saved`"] if kept else [])])
     return 0
@@ -5499,7 +5815,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("spec", help="the graph's TOML file")
     for flags, settings in options:
         parser.add_argument(*flags, **settings)
-    parser.add_argument("--name", default="", help="a run with its own state, lock and branches")
+    parser.add_argument("--name", help="a run with its own state, lock and branches")
     if argv[0] == "approve":
         parser.set_defaults(exit_name="")
     return parser.parse_args(argv[1:]) if "--" in argv else parser.parse_intermixed_args(argv[1:])
@@ -5522,7 +5838,9 @@ def dispatch(argv: Sequence[str]) -> int:
     if argv[0] not in COMMANDS:
         return run_tool(argv[0], argv[1:])
     args = parse_arguments(argv)
-    store = Store(args.spec, args.name)
+    if args.name == "":
+        raise GengError("--name: the name is empty", "give one, or leave the option out")
+    store = Store(args.spec, args.name or "")
     try:
         return COMMANDS[argv[0]][0](args, store)
     finally:
@@ -5531,6 +5849,9 @@ def dispatch(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit code."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # so that no file of geng's takes a closed stream's place
+        setattr(sys, ("stdin", "stdout", "stderr")[fd], os.fdopen(fd, "w" if fd else "r"))
+    os.close(fd)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -20,7 +20,7 @@ class Specs:
     """Specs as tables, by file name."""
 
     def __init__(self, tables):
-        self.toml = tables.get
+        self.toml, self.read = tables.get, {}
 
 
 def load(nodes, **other_files):
@@ -153,8 +153,8 @@ class Session:
 
     def join(self, job, given):
         if job.culprits:
-            culprit, end = geng.inherited_failure(job)
-            return end | {"sha": culprit.result.sha}
+            culprits, end = geng.inherited_failure(job)
+            return end | {"sha": culprits[-1].result.sha}
         parts = job.parts[:1] if job.step.node.join == "best" else job.parts
         return {"status": "ok", "sha": geng.digest([part.result and part.result.sha for part in parts]),
                 "winner": parts[0].order + 1 if job.step.node.each and job.step.node.join == "best" else 0,

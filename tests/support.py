@@ -22,7 +22,8 @@ posix_only = unittest.skipIf(os.name == "nt", "needs a POSIX shell and signals")
 linux_only = unittest.skipUnless(sys.platform == "linux", "needs Linux")
 
 # Imported rather than run as a script, so that Python compiles geng.py once and not once per call.
-COMMAND = [sys.executable, "-c", f"import sys; sys.path[0] = {str(ROOT)!r}; import geng; sys.exit(geng.main())"]
+COMMAND = [sys.executable, "-c", f"import sys; sys.path[0] = {str(ROOT)!r}; sys.dont_write_bytecode = False; "
+                                 "import geng; sys.exit(geng.main())"]
 
 
 def remove_tree(path):
