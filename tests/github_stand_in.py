@@ -27,6 +27,10 @@ def status(context, state):
     return {"context": context, "state": state, "description": f"{context} says {state}", "targetUrl": None}
 
 
+def rollup(state):
+    return {"statusCheckRollup": state and {"state": state}}
+
+
 def progress(state):
     running = state in ("QUEUED", "IN_PROGRESS", "WAITING", "PENDING", "REQUESTED")
     return {"status": state if running else "COMPLETED", "conclusion": None if running else state}
@@ -63,6 +67,7 @@ class GitHub:
         self.pulls, self.reviews, self.threads, self.suites, self.exchanges = [], [], [], [], []
         self.checks = [status("ci", "SUCCESS")]  # or a function of the commit
         self.issues, self.logs, self.searches = {}, {}, {}
+        self.trunk = None  # the state of the checks on `main`
         self.before, self.after = {}, {}
         self.lag = 0  # for this many more answers, the list of pull requests is the last one given
         self.listed = []
@@ -148,9 +153,11 @@ class GitHub:
             raise Refusal(f"Could not resolve to an Issue with the number of {number}.")
         return {"repository": {"issue": {**self.issues[number], "url": f"{URL}/issues/{number}"}}}
 
+    def on_trunk(self, owner, name):
+        return {"repository": {"defaultBranchRef": {"target": {"url": f"{URL}/commit/main", **rollup(self.trunk)}}}}
+
     def on_search(self, search, after):
-        found = [item for words, items in self.searches.items() if words in search for item in items]
-        return {"search": page(found, after)}
+        return {"search": page(self.searches.get(search.removeprefix("repo:acme/widgets is:open "), []), after)}
 
 
 class GitHubCase(Case):

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from ._github import Repository
-from ._service import Json, Stop, one_line, quoted
+from ._service import Json, Stop, quoted
+from ._sources import one_line
 
 LOG_LINES = 60
 INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import re
 import sys
@@ -32,6 +33,11 @@ class Later(Stop):
     code = WAIT
 
 
+def new_parser(tool: str, description: str | None, exit_codes: str) -> argparse.ArgumentParser:
+    as_written = argparse.RawDescriptionHelpFormatter
+    return argparse.ArgumentParser(f"geng {tool}", None, description, exit_codes, formatter_class=as_written)
+
+
 def exit_code(work: Callable[[], int]) -> int:
     """What `work` returns, or the code of the `Stop` that ended it, whose reason goes to stderr."""
     try:
@@ -51,11 +57,6 @@ def polls(seconds: float) -> Iterator[None]:
         time.sleep(min(pause, left))
         pause = min(pause * 2, 20)
         yield
-
-
-def one_line(text: str) -> str:
-    """Outside text, made safe to print as part of a line."""
-    return " ".join(geng.printable(text).split())
 
 
 def quoted(text: str) -> str:

@@ -14,7 +14,8 @@ from urllib.parse import urlencode
 
 import geng
 
-from ._service import Json, Later, Stop, one_line, polls
+from ._service import Json, Later, Stop, polls
+from ._sources import one_line
 
 PAGE_SIZE = 500  # the most that the server allows
 WINDOW = 10_000  # it refuses to page beyond this many results

@@ -16,8 +16,9 @@ import geng
 
 from ._github import Repository, add_repo_option
 from ._pull_feedback import Check, Light, describe, read_checks, read_requests
-from ._remote_branch import RemoteBranch, contains, git
-from ._service import CHANGES, OK, Json, Later, Stop, exit_code, one_line, polls, quoted, run_branch
+from ._remote_branch import RemoteBranch, contains, git, tree_of
+from ._service import CHANGES, OK, Json, Later, Stop, exit_code, new_parser, polls, quoted, run_branch
+from ._sources import one_line
 
 RED = 11
 FIRST_CHECK = 120  # seconds that CI gets to announce itself after a push
@@ -44,9 +45,7 @@ def main(argv: list[str]) -> int:
 
 
 def parser() -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(
-        prog="geng ship", description=__doc__, epilog=EXIT_CODES, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    made = new_parser("ship", __doc__, EXIT_CODES)
     add = made.add_argument
     add("--branch", default=run_branch(), help="the branch to push to (default: geng/run-ID, inside a run)")
     add("--base", default="", help="the branch to merge into (default: the repository's default branch)")
@@ -94,9 +93,9 @@ def description(title: str, files: list[Path]) -> Json:
     """The title and body, cut to what GitHub accepts."""
     parts = (geng.printable(file.read_text(encoding="utf-8-sig", errors="replace")).strip() for file in files)
     body = "\n\n".join(filter(None, parts))
-    lines = (one_line(line.lstrip("># ")) for line in body.splitlines())
-    title = one_line(title) or next(filter(None, lines), "") or git("log", "-1", "--no-show-signature", "--format=%s")
-    return {"title": cut(title, TITLE_LIMIT), "body": cut(body, BODY_LIMIT)}
+    lines = (line.lstrip("># ").strip() for line in body.splitlines())
+    title = title.strip() or next(filter(None, lines), "") or git("log", "-1", "--no-show-signature", "--format=%s")
+    return {"title": cut(one_line(title), TITLE_LIMIT), "body": cut(body, BODY_LIMIT)}
 
 
 def cut(text: str, limit: int) -> str:
@@ -160,7 +159,9 @@ def finished(pull: Json, branch: RemoteBranch, commit: str) -> int:
     """A person has merged or closed the pull request, and ship does not overrule them."""
     if pull["state"] == "CLOSED":
         raise Stop(f"{pull['url']} was closed", "reopen it, or pass another --branch for a new one")
-    if not branch.holds(pull["headRefOid"], commit):
+    start = os.environ.get("GENG_BASE")
+    absorbed = start and tree_of(start) == tree_of(commit)  # the run's base has moved on, and has the change by now
+    if not (absorbed or branch.holds(pull["headRefOid"], commit)):
         raise Stop(f"{pull['url']} was merged with other code than this", "pass another --branch for a new one")
     print(f"{pull['url']}\nmerged")
     return OK

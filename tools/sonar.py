@@ -18,8 +18,9 @@ from pathlib import Path
 import geng
 
 from ._change import read_change
-from ._service import CHANGES, OK, Json, Later, Stop, exit_code, one_line, run_branch
+from ._service import CHANGES, OK, Json, Later, Stop, exit_code, new_parser, run_branch
 from ._sonar_api import Server
+from ._sources import one_line
 
 EXIT_CODES = """exit codes:
   0   the gate passed
@@ -33,9 +34,7 @@ SERVER_DOWN = re.compile(r"can ?not be reached|connection refused|failed to conn
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="geng sonar", description=__doc__, epilog=EXIT_CODES, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser("sonar", __doc__, EXIT_CODES)
     add = parser.add_argument
     add("--changed", action="store_true", help="scan only the source files that differ from --base")
     add("--base", default=os.environ.get("GENG_BASE") or "HEAD", help="default: the run's base commit, else HEAD")

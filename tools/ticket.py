@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 import re
 
 import geng
 
 from ._github import Repository, add_repo_option
-from ._service import OK, exit_code, quoted
+from ._service import OK, exit_code, new_parser, quoted
 
 EXIT_CODES = """exit codes:
   0   the ticket is on stdout, with > before every line
@@ -22,9 +21,7 @@ ISSUE = """query Issue($owner: String!, $name: String!, $number: Int!) {
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="geng ticket", description=__doc__, epilog=EXIT_CODES, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser("ticket", __doc__, EXIT_CODES)
     parser.add_argument("ticket", help="an issue's number (12 or '#12') or URL; anything else is the ticket's own text")
     add_repo_option(parser)
     args = parser.parse_args(argv)

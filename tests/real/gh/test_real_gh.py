@@ -7,6 +7,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
+import test_daily
 import test_ship
 
 
@@ -36,6 +37,10 @@ class Watching(RealGh, test_ship.Watching):
 
 
 class InARun(RealGh, test_ship.InARun):
+    pass
+
+
+class Daily(RealGh, test_daily.Daily):
     pass
 
 
