@@ -2889,16 +2889,19 @@ def reasons(state: State, ending: str) -> list[str]:
     """Why a run is not green, in lines."""
     lines = list(state.stop["why"]) if state.stop else ["crashed: geng was killed, or its machine stopped"] * (
         ending == "crashed")
-    for row in flatten(state.top) if ending not in ("ok", "partial") else ():
+    troubled = (row for row in state.top if row.status not in GREEN and ending not in ("ok", "partial"))
+    for row in reach(troubled, lambda row: [child for child in row.children if child.status not in GREEN]):
         result = row.result
         if row.status == "limit" and result:
             lines.append(f"gave up: {row.note}; {row.address} still fails with {exit_label(result)}"
                          + (f": {result.brief}" if result.brief else ""))
+        elif row.status == "fail" and result and not any(child.status in FAILED for child in row.children):
+            lines.append(f"failed: {row.address} {exit_label(result)}" + (f": {result.brief}" if result.brief else ""))
         elif row.status == "parked" and result:
             lines.append(f"parked: {row.address} ended with {exit_label(result)}, and runs again on --resume")
         elif row.status == "waiting" and not row.children:
             lines.append(f"waiting: {row.address} {'has its answer' if is_answered(row) else 'asks you: ' + row.note}")
-    return lines
+    return sorted(lines, key=lambda line: line.startswith("failed"))
 
 
 def is_answered(row: Row) -> bool:
@@ -2911,14 +2914,15 @@ def open_questions(state: State) -> list[Row]:
 
 def next_commands(state: State, ending: str, command: Callable[..., str]) -> list[Json]:
     """How to go on. `command` makes a command line for this run from a verb and its arguments."""
+    rows = [row for row in flatten(state.top) if not row.children] if ending != "ok" else []
     if ending in ("ok", "running"):
-        return []
-    leaves = [row for row in flatten(state.top) if not row.children]
+        return [{"command": command("logs", row.address, "--follow"), "purpose": "to watch it"}
+                for row in rows if row.started][:1]
     steps = [(command(verb, row.address, "--resume"), purpose) for row in open_questions(state)[:3]
              for verb, purpose in (("approve", "to accept the question's file as you leave it"),
                                    ("reject", "to refuse; -m TEXT says why"))]
-    limits = [row.address for row in leaves if row.status == "limit"]
-    verdicts = [row.address for row in leaves if row.status == "fail" and row.result
+    limits = [row.address for row in rows if row.status == "limit"]
+    verdicts = [row.address for row in rows if row.status == "fail" and row.result
                 and row.result.name not in ("", "denied", "conflict")] if ending == "failed" else []
     if limits or verdicts:
         steps += [(command("run", "--resume"), "after " + "raising max_rounds, " * bool(limits)
@@ -2957,7 +2961,8 @@ def describe_nodes(state: State, ending: str, sums: Mapping[str, Json]) -> dict[
         nodes[row.address] = {
             "status": status, "exit": result.exit if result and status not in ("waiting", "stopped") else None,
             "name": (result and result.name) or None, "attempts": result.attempt if result else 0,
-            "rounds": row.rounds, "commit": (result and result.commit) or None, "note": row.note,
+            "rounds": row.rounds, "commit": (result and result.commit) or None,
+            "note": row.note or (result.brief if result else ""),
             "job": result.job if result else row.started and row.started["job"], **sums.get(row.address, nothing),
         }
     return nodes
@@ -2983,7 +2988,9 @@ def describe_run(state: State, ending: str, command: Callable[..., str]) -> Json
 
 def closing_lines(run: Json) -> Iterator[str]:
     yield from (f"objection: {line}" for line in run["objections"])
-    yield from run["why"][:20]
+    yield from run["why"][:10]
+    if len(run["why"]) > 10:
+        yield f"and {len(run['why']) - 10} more"
     yield from (f"next: {step['command']}  # {step['purpose']}" for step in run["next"])
     if run["usage"]:
         tokens = run["usage"].get("input_tokens", 0) + run["usage"].get("output_tokens", 0)
@@ -3071,6 +3078,12 @@ class Running(NamedTuple):
     seconds: float
     round: int
     line: str
+
+
+def leaves(scope: Scope) -> Iterator[Step]:
+    """A scope's steps, with each group that has been opened replaced by its own."""
+    for step in scope.steps:
+        yield from leaves(step.inner) if step.inner else [step]
 
 
 def time_left(todo: Sequence[Step], elapsed: Mapping[str, float], plan: Plan) -> float:
@@ -4599,10 +4612,11 @@ class Console:
         frame = self.frame if frame is None else frame
         if self.paused or not (self.lines or frame != self.frame):
             return
-        text = "".join([self.paint(plain(line)) + "\n" for line in self.lines])
-        if frame or self.frame:  # wrapping is off for the view, so that its height is known
-            text = f"\x1b[{len(self.frame)}F\x1b[J" * bool(self.frame) + text
-            text += "\x1b[?7l" + "".join(plain(line) + "\n" for line in frame) + "\x1b[?7h"
+        lines = [self.paint(plain(line)) for line in self.lines]
+        text = "".join([line + "\n" for line in lines])
+        if frame or self.frame:  # write over the old view, with wrapping off for the new so that its height is known
+            text = (f"\x1b[{len(self.frame)}F" * bool(self.frame) + "".join(f"{line}\x1b[K\n" for line in lines)
+                    + "\x1b[?7l" + "".join(f"\x1b[K{plain(line)}\n" for line in frame) + "\x1b[?7h\x1b[J")
         self.lines, self.frame = [], frame
         emit(text)
 
@@ -4834,8 +4848,9 @@ class Work:
             end["attempt"] = job.attempt
         if job.about:
             end["about"] = job.about
-        if job.slotted and self.step.row.started:
-            end["started"] = self.step.row.started["time"]
+        began = self.step.row.opened if job.task is Task.JOIN else self.step.row.started
+        if began and began["job"] > state.jobs_before:
+            end["started"] = began["time"]
         if stamp := steady_stamp(job, end):
             end["stamp"] = stamp
             if (last := self.step.row.result) and last.stamp == stamp and last.commit != end.get("commit", ""):
@@ -5386,7 +5401,7 @@ class Runner:
         self.in_thread(partial(interview, step.row.address, self.run.ask(step.row.address)), answered)
 
     def draw(self, now: float) -> None:
-        steps, plan = self.schedule.top.steps, self.schedule.plan
+        steps, plan = list(leaves(self.schedule.top)), self.schedule.plan
         running = [Running(work.address, now - work.since, work.step.row.rounds,
                            "".join(last_lines(work.capture.recent.decode(errors="replace"), 1)))
                    for work in self.owners.values()]
@@ -5624,7 +5639,7 @@ def command_status(args: argparse.Namespace, store: Store) -> int:
         runs = [Run(store, run).summarize() for run in store.run_ids()]
         table = [(run["run"], run["status"], format_seconds(run["seconds"]), format_cost(run["usage"]), run["summary"],
                   shorten(run["goal"], 50)) for run in runs]
-        heading = ("run", "status", "time", "cost", "nodes", "goal")
+        heading = ("run", "status", "process time", "cost", "nodes", "goal")
         print_lines([encode_json(runs)] if args.json else align([heading, *table]))
         return 0
     run = store.open(args.run).describe()
@@ -5645,11 +5660,12 @@ def command_logs(args: argparse.Namespace, store: Store) -> int:
         jobs += [row.started["job"]] if row.started else []
         if not (jobs or live) or (args.attempt or 0) > len(jobs):
             raise GengError(f"`{address}` has had {len(jobs)} attempt(s) in this run, and is {row.status}",
-                            f"see `{store.command('status')}`")
+                            f"name one of its steps: {listing(child.address for child in row.children)}"
+                            if row.children else f"see `{store.command('status')}`")
         first = first or args.attempt or (1 if args.all else max(len(jobs), 1))
         for number, job in list(enumerate(jobs, 1))[first - 1:args.attempt]:
             print_log(run, address, number, job, shown)
-        if not live or row.status not in ("running", "pending") or args.attempt:
+        if not live or row.status not in ("running", "pending", "fail") or args.attempt:
             return 0
         time.sleep(TICK)
         if os.path.getsize(run.journal) != run.length:
@@ -5670,7 +5686,8 @@ def print_log(run: Run, address: str, number: int, job: int, shown: Counter[tupl
                     break
                 shown[job, kind] += len(data)
                 unended = len(data) < CHUNK and not data.endswith(b"\n")
-                sys.stdout.write(printable(data.decode(errors="replace")) + "\n" * unended)
+                text = data[data.rfind(b"\r", 0, len(data.rstrip(b"\r\n"))) + 1:].decode(errors="replace")
+                sys.stdout.write(printable(text) + "\n" * unended)
     if result and (job, "end") not in shown:
         shown[job, "end"] = 1
         print_lines([f"--- {result.status}, {exit_label(result)} {result.note}".rstrip() + " ---"])
