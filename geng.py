@@ -3069,7 +3069,7 @@ def markdown_summary(run: Json, most: int = 200) -> str:
 
 def annotation(address: str, node: Json, ending: str) -> str:
     """A GitHub Actions error for a failed gate. What the gate printed cannot end the command or start another."""
-    message = f"exit {node['exit']} {node['note']}\n{ending}".strip()
+    message = f"exit {node['exit']} {'' if node['note'] in ending else node['note']}\n{ending}".strip()
     return f"::error title=gate {address} failed::" + message.replace("%", "%25").replace("\n", "%0A")
 
 
