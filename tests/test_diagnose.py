@@ -1,10 +1,13 @@
 """`geng diagnose` tells a flaky test, a broken machine and a bug apart."""
 
+import os
+import signal
 import socket
 import sys
 import unittest
 
-from support import Case, linux_only, posix_only
+from path_stand_in import BarePath
+from support import ROOT, Case, linux_only, posix_only
 
 from tools._blame import Kind, symptom_in
 
@@ -56,11 +59,45 @@ class Verdicts(Diagnose):
         self.assertLess(len(self.output), 8000)
         self.assertNotIn("\x1b", self.output)
 
+    @posix_only
+    def test_a_process_that_the_tests_leave_running_is_not_waited_for(self):
+        self.verdict(BUG, {}, command=["--run", 'sleep 500 & echo $! > "$OUTSIDE/pid"; echo broken; exit 1'])
+        os.kill(int((self.outside / "pid").read_text()), signal.SIGTERM)
+        self.assertIn("broken\n", self.output)
+
     def test_bad_usage_is_never_a_verdict(self):
         self.repo(PROJECT)
         self.assertIn("no test command", self.geng("diagnose", code=2).stderr)
         self.assertIn("always passes", self.geng("diagnose", "--run", "", code=2).stderr)
         self.assertIn("no such file", self.geng("diagnose", "--cause", "absent", *SUITE, code=2).stderr)
+
+
+@posix_only
+class InAGraph(BarePath):
+    """The graph in docs/repository-tools.md."""
+
+    def run_graph(self, implement, check, code=0):
+        page = (ROOT / "docs/repository-tools.md").read_text(encoding="utf-8")
+        spec = page.partition("```toml\n")[2].partition("```")[0]
+        self.repo({**PROJECT, "test_other.py": check, "g.toml": spec})
+        self.program("claude", f"""
+            if [ "$GENG_NODE" = fix ]; then n=1; else n={implement}; fi
+            echo "def f(): return $n" > app.py; echo '{{"is_error": false, "result": "done"}}'
+        """)
+        self.geng("run", "g.toml", "--var", "test=python3 -B -m unittest", code=code)
+        return self.state()
+
+    def test_the_affected_tests_send_a_bug_back(self):
+        self.assertEqual(self.run_graph(2, "")["fix"]["rounds"], 1)
+        self.assertIn("test_app.py  (imports app.py)", self.read(".geng/log/quick_tests.log"))
+
+    def test_a_flaky_test_is_excused(self):
+        fails_once = "import os\nif not os.path.isdir(p := os.environ['OUTSIDE'] + '/x'): os.mkdir(p); 1 / 0"
+        state = self.run_graph(1, fails_once)
+        self.assertEqual((state["diagnose"]["status"], state["fix"]["rounds"]), ("ok", 0))
+
+    def test_a_broken_machine_parks_the_run(self):
+        self.assertEqual(self.run_graph(1, "import absent_lib\n", code=MACHINE)["fix"]["rounds"], 0)
 
 
 class Imports(Diagnose):

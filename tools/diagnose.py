@@ -9,6 +9,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import threading
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,7 @@ FAILED_ASSERTION = re.compile(
     r"|E\s+assert "
 )
 LONGEST_LINE, TAIL_LINES, TAIL_SIZE, MOST_NOTED = 2000, 150, 6000, 50
+DRAIN_SECONDS = 3
 
 
 @dataclass
@@ -66,11 +68,17 @@ def run_again(command: Command) -> tuple[int, Transcript]:
             transcript.note(f"diagnose: {command[0]}: command not found")
             return NOT_FOUND, transcript
         command = [program, *command[1:]]
-    shell, pipe = isinstance(command, str), subprocess.PIPE
-    with subprocess.Popen(command, shell=shell, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT) as run:
-        assert run.stdout is not None
-        transcript.read(io.TextIOWrapper(run.stdout, encoding="utf-8", errors="replace"))
-    return run.returncode, transcript
+    run = subprocess.Popen(
+        command, shell=isinstance(command, str), bufsize=0,
+        stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+    )
+    assert run.stdout is not None
+    output = io.TextIOWrapper(run.stdout, encoding="utf-8", errors="replace")
+    reader = threading.Thread(target=transcript.read, args=[output], daemon=True)
+    reader.start()
+    code = run.wait()
+    reader.join(DRAIN_SECONDS)  # a server that the tests left running holds the pipe open for ever
+    return code, transcript
 
 
 def judge(transcript: Transcript, blame: Blame) -> Finding:
