@@ -15,7 +15,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 
-class Result(unittest.TextTestResult):
+class Result(unittest.TestResult):
     """Notes which tests ran to their end and passed."""
 
     passed: tuple[str, ...] = ()
@@ -43,8 +43,11 @@ def main(report: str, files: list[Path]) -> int:
     import_from([Path(), Path("src"), *(file.parent for file in files)])
     modules = [importlib.import_module(".".join(file.with_suffix("").parts)) for file in files]
     tests = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromModule, modules))
-    result = unittest.TextTestRunner(resultclass=Result, failfast=True).run(tests)
-    assert isinstance(result, Result)
+    result = Result()
+    result.failfast = True
+    tests.run(result)
+    for test, trace in result.errors + result.failures:
+        print(f"FAIL: {test.id()}\n{trace}")
     if machinery() != before:
         print("the code under test changed unittest itself", file=sys.stderr)
         return 1
