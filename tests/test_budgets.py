@@ -135,11 +135,10 @@ class Usage(Story):
         self.replying({"result": "No.\nVERDICT: veto"}, " verdict = true ")
         self.assertEnded(self.go(code=1), "a", "veto")
 
-    def test_a_reply_without_its_text_is_a_failure(self):
-        for reply in "Please log in", {"error": "overloaded"}, {"result": None}:
-            with self.subTest(reply):
-                self.replying(reply)
-                self.assertIn("reply", self.go(code=1))
+    def test_output_that_is_no_reply_is_kept_as_it_is(self):
+        self.replying("plain words")
+        self.go()
+        self.assertEqual(self.calls("b")[0].prompt, "plain words")
 
     def test_unknown_cost_shows_as_a_question_mark(self):
         self.graph(CHAIN, "[budget]\nusd = 5")

@@ -185,6 +185,13 @@ class All(FanOut):
         self.go()
         self.assertCalls({"lint/1": 2, "lint/2": 2})
 
+    def test_items_are_checked_again_when_the_lister_itself_repairs_the_checkout(self):
+        self.project('work = {}\nlint = { needs = "work", each = "work", on.fail = "work" }',
+                     work=[says("a"), {**EDIT, "say": "a"}])
+        self.script({"lint/1": {"expect": {"code.txt": "edit"}}})
+        self.go()
+        self.assertRan("work lint/1 work lint/1")
+
     def test_a_gate_inside_an_item_judges_the_checkout_again_when_the_lister_has_changed_it(self):
         self.graph("test = { gate = true }", name="inner.toml")
         self.project("""

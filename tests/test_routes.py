@@ -333,6 +333,12 @@ class Excuses(Story):
         self.script(test=1)
         self.go(code=1)
 
+    def test_nor_is_a_gate_that_was_skipped_inside_the_sender(self):
+        self.graph('build = {}\naudit = { needs = "build", gate = true }', name="inner.toml")
+        self.graph('inner = { graph = "inner.toml", on.fail = "again" }\nagain = { needs = "inner", excuses = true }')
+        self.script(build=1)
+        self.go(code=1)
+
     def test_nor_is_a_skipped_approval(self):
         self.graph("""
             test = { on.fail = "again" }
