@@ -142,6 +142,14 @@ class TextStaysText(Handed):
                 self.hand("$(echo executed)", reader)
                 self.assertEqual(self.out("b"), "$(echo executed)")
 
+    def test_a_shell_on_stdin_is_known_behind_a_wrappers_flag(self):
+        self.script(self.outside / "bin/box", 'shift; exec "$@"')
+        for argv in (["env", "-i", "sh"], ["box", "--unshare-all", "sh", "-s"], ["box", "--unshare-all", "/bin/sh"]):
+            with self.subTest(argv):
+                agent = f'agents.x = {{ argv = {argv}, prompt_via = "stdin" }}\n'
+                self.hand("$(echo executed)", agent, node("b", needs="a", agent="x", prompt="printf %s {a}"))
+                self.assertEqual(self.out("b"), "$(echo executed)")
+
     def test_an_option_that_names_a_language_does_not_turn_a_prompt_into_code(self):
         self.script(self.outside / "bin/cli", "cat")
         agent = 'agents.cli = { argv = ["cli", "--profile", "python", "-"], prompt_via = "stdin" }\n'

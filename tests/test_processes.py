@@ -246,7 +246,7 @@ class Pipes(ShellStory):
         done = subprocess.run(argv, cwd=self.dir, env=self.env, capture_output=True, text=True, timeout=PATIENCE)
         self.assertEqual((done.returncode, done.stderr), (0, ""))
         self.assertEqual(self.out("a"), "hi\n")
-        self.go("--resume")
+        self.assertEqual(outcomes(self.go("--resume")), {"a": "cached"})
 
     def test_a_reader_that_goes_away_costs_no_work(self):
         self.spec('nodes.a = { run = "tally; hold" }\nnodes.b = { run = "tally", needs = "a" }')

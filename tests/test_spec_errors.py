@@ -34,7 +34,8 @@ class UnknownKeys(Refusal):
             self.exactly(NODE + text, f"{path}: unknown key `{path.split('.')[-1]}`", f"did you mean `{meant}`?")
 
     def test_a_setting_written_under_a_node_is_not_ignored(self):
-        self.check('[nodes.a]\nrun = "true"\nmax_parallel = 1', "nodes.a.max_parallel")
+        self.exactly('[nodes.a]\nrun = "true"\nmax_parallel = 1',
+                     "nodes.a.max_parallel: unknown key `max_parallel`", "it belongs in [settings]")
 
     def test_a_dotted_node_id_is_not_taken_for_a_node(self):
         self.check('[nodes.test.unit]\nrun = "true"', "nodes.test")
@@ -43,12 +44,16 @@ class UnknownKeys(Refusal):
 class WrongValues(Refusal):
     def test_in_a_node(self):
         for pair in (
-            'isolate = "false"', "gate = 1", "retries = -1", "retries = 1.5", "retries = true", "timeout = 0",
+            "gate = 1", "retries = -1", "retries = 1.5", "retries = true", "timeout = 0",
             "timeout = -3", 'timeout = "10"', "timeout = nan", "needs = 3", "needs = [3]", "ok_exit = []",
             'ok_exit = ["nameless"]', "ok_exit = [true]", 'env = "A=1"', "env = { A = [] }", 'env = { "A=B" = "1" }',
             "cwd = 3", "out = true", 'out = ""', "inputs = 3", 'cwd = "a\\u0000b"',
         ):
             self.check(f'nodes.a = {{ run = "true", {pair} }}', f"nodes.a.{pair.split()[0]}")
+
+    def test_a_flag_in_quotes(self):
+        self.exactly('nodes.a = { run = "true", isolate = "false" }',
+                     'nodes.a.isolate: expected true or false, found "false"', "remove the quotes")
 
     def test_in_the_settings(self):
         for pair in ("max_parallel = 0", 'max_parallel = "4"', 'schedule = "fast"', "base_ref = 1", "setup = 1"):
@@ -146,7 +151,13 @@ class References(Refusal):
             self.check(NODE + f'nodes.b = {{ needs = "a", run = "echo {text}" }}', "nodes.b.run")
 
     def test_json_in_a_prompt_is_told_to_double_its_braces(self):
-        self.check(AGENT + """nodes.a = { prompt = 'Reply with {"ok": true}' }""", "nodes.a.prompt", "{{")
+        self.exactly(AGENT + """nodes.a = { prompt = 'Reply with {"ok": true}' }""",
+                     'nodes.a.prompt: a `{` that is not part of a placeholder, in `{"ok": true`',
+                     "double a literal brace: `{{` and `}}`")
+
+    def test_a_shell_variable_in_braces_is_told_how_to_get_through(self):
+        self.exactly('nodes.a = { run = "echo ${HOME}" }',
+                     "nodes.a.run: unknown placeholder `{HOME}`", "write $HOME or ${{HOME}}")
 
     def test_a_missing_skill(self):
         self.exactly(AGENT + 'nodes.a = { prompt = "hi", skills = ["style"] }', "nodes.a.skills: no skill `style`",
@@ -208,18 +219,22 @@ class Files(Refusal):
 
 class Git(Refusal):
     ISOLATED = 'nodes.first = { run = "tally" }\nnodes.a = { run = "true", isolate = true, needs = "first" }\n'
+    BUT = "nodes.a: runs in a git worktree, but "
 
     def test_no_repository(self):
-        self.check(self.ISOLATED, "git init")
+        self.exactly(self.ISOLATED, self.BUT + "its folder is not in a git repository",
+                     "run `git init` and commit, or do not isolate it")
 
     def test_no_commit(self):
         self.git("init", "-q")
-        self.check(self.ISOLATED, "commit")
+        self.exactly(self.ISOLATED, self.BUT + "base_ref `HEAD` names no commit",
+                     "make a first commit, or correct `base_ref` in [settings]")
 
     def test_a_branch_in_the_way(self):
         self.repo()
         self.git("branch", "geng")
-        self.check(self.ISOLATED, "`geng`")
+        self.exactly(self.ISOLATED, self.BUT + "the branch `geng` is in the way of the branches geng/<node>",
+                     "rename it with `git branch -m`, or pass --name")
 
     def test_a_branch_in_the_way_of_a_named_run(self):
         self.repo()
@@ -235,7 +250,7 @@ class Git(Refusal):
     def test_no_git(self):
         self.repo()
         self.env["PATH"] = os.fspath(self.outside / "bin")
-        self.check(self.ISOLATED, "git", "install")
+        self.exactly(self.ISOLATED, self.BUT + "git is not installed, or not on PATH", "install git")
 
 
 class CommandLine(ShellStory):

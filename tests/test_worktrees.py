@@ -191,20 +191,6 @@ class Judging(InRepo):
         self.spec('nodes.read = { run = "touch old.txt", writes = [] }')
         self.go()
 
-    def test_an_edit_inside_a_submodule_cannot_pass_a_gate_without_being_on_the_branch(self):
-        self.git("config", "--global", "protocol.file.allow", "always")
-        self.git("clone", "-q", ".", str(self.outside / "lib"))
-        self.git("submodule", "add", "-q", str(self.outside / "lib"))
-        self.commit({})
-        self.spec("""
-            settings.setup = "git submodule update -q --init"
-            nodes.impl = { run = "echo patched > lib/f", isolate = true }
-            nodes.test = { run = "grep patched lib/f", needs = "impl", gate = true }
-        """)
-        self.assertIn("lib", line_about("impl", self.go(code=1)))
-        self.geng("clean", SPEC)
-        self.assertTrue(self.saved("patched") or list(self.dir.glob(".geng/**/lib*/f")))
-
     def test_a_node_below_a_gate_may_change_code_only_if_it_says_so(self):
         self.spec(self.IMPL + """
             nodes.test = { run = "true", needs = "impl", gate = true }
@@ -214,6 +200,41 @@ class Judging(InRepo):
         self.edit('needs = "test"', 'needs = "test", isolate = true')
         self.go("--resume")
         self.assertEqual(self.git("show", "geng/format:f"), "tidy")
+
+
+@posix_only
+class Submodules(InRepo):
+    SETUP = "git submodule update -q --init"
+
+    def setUp(self):
+        super().setUp()
+        lib = self.outside / "lib"
+        self.git("config", "--global", "protocol.file.allow", "always")
+        self.git("clone", "-q", ".", str(lib))
+        self.git("submodule", "add", "-q", lib.as_uri())
+        self.commit({})
+        self.git("commit", "-q", "--allow-empty", "-m", "newer than the pinned commit", cwd=lib)
+
+    def graph(self, setup, work):
+        self.spec(f"""
+            settings.setup = "{setup}"
+            nodes.impl = {{ run = "{work}", isolate = true }}
+            nodes.test = {{ run = "cat lib/f", needs = "impl", gate = true }}
+        """)
+
+    def test_an_edit_inside_one_fails_the_node_and_is_kept(self):
+        self.graph(self.SETUP, "echo patched > lib/f")
+        self.assert_says(line_about("impl", self.go(code=1)), "denied", "submodule lib")
+        self.geng("clean", SPEC)
+        self.assertEqual([path.read_text() for path in self.dir.glob(".geng/saved/lib*/f")], ["patched\n"])
+
+    def test_a_shallow_one_is_no_edit(self):
+        self.graph(f"{self.SETUP} --depth 1", "touch work")
+        self.assertNotIn("submodule", self.go())
+
+    def test_nor_is_what_setup_built_in_one(self):
+        self.graph(f"{self.SETUP}; touch lib/built.o", "touch work")
+        self.assertNotIn("submodule", self.go())
 
 
 @posix_only
@@ -269,6 +290,11 @@ class Places(InRepo):
         """)
         self.go()
         self.assertEqual(self.git("show", "geng/test:lockfile"), "new")
+
+    def test_a_new_file_that_git_ignores_is_pointed_out_since_the_branch_lacks_it(self):
+        self.commit({".gitignore": "lib/\n"})
+        self.spec('nodes.a = { run = "mkdir lib; touch lib/helper.py", isolate = true }')
+        self.assertRegex(self.go(), "note: a made lib/, which git ignores")
 
     def test_a_gate_that_fails_without_setup_says_that_ignored_files_are_missing(self):
         self.write("cache/installed", "")

@@ -71,5 +71,5 @@ class Installed(Case):
 
     def test_pipx_from_a_git_url(self):
         places = {name: str(self.outside / name) for name in ("PIPX_HOME", "PIPX_BIN_DIR", "PIPX_MAN_DIR")}
-        self.fetching(BIN / "pipx", "install", f"git+{self.source.as_uri()}", **places)
+        self.fetching(BIN / "pipx", "install", f"git+file://localhost{self.source}", **places)  # pipx wants a host
         self.assert_complete(self.outside / "PIPX_HOME/venvs/geng", self.outside / "PIPX_BIN_DIR/geng")
