@@ -46,7 +46,7 @@ import time
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from enum import Enum
 from functools import cache, partial
 from pathlib import Path
@@ -334,6 +334,7 @@ class Node(Table):
     after: Sequence[str] = ()  # nodes that it waits for only because they may excuse one of its needs
     wave = 0
     role = Role.CHECKOUT
+    carries_code = False  # its role is not CHECKOUT
     sources: Sequence[str] = ()  # the needs whose code it is given
     lane = ""  # the node whose worktree it shares
     guards = False  # it is a gate or has one below it, so its failure halts the graph
@@ -345,10 +346,6 @@ class Node(Table):
     def minds_checkout(self) -> bool:
         """Whether changes to the checkout above it matter: it would leave them behind, or approve them."""
         return self.strands or (self.agent == HUMAN and self.role is Role.CHECKOUT)
-
-    @property
-    def carries_code(self) -> bool:
-        return self.role is not Role.CHECKOUT
 
     @property
     def has_policy(self) -> bool:
@@ -557,19 +554,23 @@ def scan_python(code: str) -> list[str]:
     return places
 
 
-def scan_quotes(code: str, tokens: str, beyond: str) -> list[str]:
-    """For languages that geng follows only through plain strings: from a match of `beyond` on, all is UNSAFE."""
+def scan_quotes(code: str, strings: str, bare: str, beyond: str) -> list[str]:
+    """For languages that geng follows only through plain strings: from a match of `beyond` on, all is UNSAFE.
+
+    `bare` matches a HOLE that has nothing beside it to spoil the quotes that its value will get.
+    """
     plain = re.split(beyond, code, maxsplit=1)[0]
-    places = [BARE if token == HOLE else token[0] for token in re.findall(tokens + r"|\0", plain)
-              for _ in range(token.count(HOLE))]
+    places = [token[0][0] if token[1] else BARE if token[2] else UNSAFE
+              for token in re.finditer(rf"({strings})|({bare})|\0", plain) for _ in range(token[0].count(HOLE))]
     return places + [UNSAFE] * (code.count(HOLE) - len(places))
 
 
 SCANNERS: dict[str, Callable[[str], list[str]]] = {
     "shell": scan_shell,
     "python": scan_python,
-    "powershell": lambda code: scan_quotes(code, r"""'[^']*'?|"[^"]*"?""", r"""[`#\u2018-\u201e]|@['"]|\$[({\0]|--%"""),
-    "cmd": lambda code: scan_quotes(code, r'"[^"]*"?', r"[\^\n]"),
+    "powershell": lambda code: scan_quotes(code, r"""'[^']*'?|"[^"]*"?""", r"(?<![^\s(,=])\0(?![^\s),;|])",
+                                           r"""[`#\u2018-\u201e]|@['"]|\$[({\0]|--%"""),
+    "cmd": lambda code: scan_quotes(code, r'"[^"]*"?', r'(?<![\\"\0])\0(?!["\0])', r"[\^\n]"),
     "script": lambda code: [UNSAFE] * code.count(HOLE),
 }
 
@@ -599,7 +600,7 @@ def embed(field: Field, value: str, language: str, place: str, code: str) -> str
     holds_value = language == "shell" and re.search(r"\b_(\b|geng)", value)  # bash's arithmetic would run that variable
     if plain and not holds_value and not re.search(rf"""<<-?\s*['"\\]?{re.escape(value)}\b""", code):
         return value
-    if language == "cmd" and place != UNSAFE and not re.search(r'["%!\r\n]|\\$', value):
+    if language == "cmd" and place != UNSAFE and not re.search(r'["%!\0-\x1f]|\\$', value):
         return value if place else f'"{value}"'
     raise Refusal(f"{{{field.name}}} is not one plain word, and stands where {language} code would run it; put it in "
                   f"an ordinary quoted string, read it from its file, or splice it with {{{field.name}!raw}}",
@@ -1215,7 +1216,7 @@ class Loader:
             given = bool(node.sources) or (context.has_code and not node.needs and not in_hand)
             judging = node.agent == HUMAN or node.writes == [] or (node.id in gated and not asked)
             if given or asked:
-                node.role = Role.JUDGE if judging else Role.WRITER
+                node.role, node.carries_code = Role.JUDGE if judging else Role.WRITER, True
                 node.strands = node.has_policy and not (given or node.isolate)
             if node.graph:
                 self.link_inner(graph, node, reader, Context(graph, context.files, node.carries_code, judging))
@@ -1239,6 +1240,7 @@ class Loader:
                 node.role = Role.WRITER
             elif returns_code and not node.carries_code:
                 node.role = Role.JUDGE
+            node.carries_code = node.role is not Role.CHECKOUT
 
     def find_last(self, graph: Graph, reader: Reader) -> None:
         regular = [node for node in graph.nodes.values() if not node.standby]
@@ -1921,12 +1923,12 @@ def steady_stamp(job: Job, end: Mapping[str, Any]) -> str:
     return digest(job.key, end["status"], end.get("exit", 0), end.get("winner")) if steady else ""
 
 
-def round_for(step: Step, recipe: str, ground: str) -> Event | None:
+def round_for(step: Step, recipe: str) -> Event | None:
     """The latest round sent to a step, unless what it built on is gone. A standby's repairs outlive its prompt."""
-    sent = step.row.sent[-1] if step.row.sent else None
-    if not sent or sent["key"].split(".")[1] != ground:
-        return None
-    return sent if step.node.standby or not sent["senders"] or sent["key"].split(".")[0] == recipe else None
+    sent = step.row.sent[-1]
+    old_recipe, old_ground, _ = sent["key"].split(".")
+    same_task = step.node.standby or not sent["senders"] or old_recipe == recipe
+    return sent if same_task and old_ground == step.ground else None
 
 
 def seed_of(job: Job, opened: Event) -> str:
@@ -2037,6 +2039,96 @@ def item_node(node: Node) -> Node:
     return item
 
 
+def add_nodes(scope: Scope, nodes: Iterable[Node], rows: Mapping[str, Row], waves: bool) -> None:
+    prefix, named = f"{scope.owner.row.address}/" if scope.owner else "", scope.named
+    for order, node in enumerate(nodes):
+        step = named[node.id] = Step(node, scope, rows[prefix + node.id], order)
+        if node.needs:
+            step.follow([named[name] for name in node.needs], [named[name] for name in node.sources],
+                        [named[name] for name in node.after if name in named])
+        if waves or (node.gate and not node.standby):
+            step.holds = True
+            scope.holders[node.wave] += 1
+        scope.first_lane = scope.first_lane or node.lane
+    scope.steps = list(named.values())
+    scope.open_wave = min(scope.holders, default=MAX_NODES)
+
+
+def add_items(scope: Scope, owner: Step, items: Sequence[str]) -> None:
+    node, last = item_node(owner.node), owner.row.result
+    scope.named, scope.open_wave = owner.scope.named, MAX_NODES
+    for order, item in enumerate(items):
+        step = Step(node, scope, owner.row.children[order], order)
+        step.item = item
+        if node.join == "chain" and order:
+            step.follow(scope.steps[-1:], scope.steps[-1:] if node.carries_code else ())
+        lost_race = node.join == "first" and scope.decided and last and last.winner not in (0, order + 1)
+        if not lost_race:
+            scope.steps.append(step)
+
+
+def inherit(step: Step) -> None:
+    """Take on what a step's needs pass down, now that they are done."""
+    scope = step.scope
+    step.ground = ground_of(step)
+    if step.node.carries_code:
+        step.code = list(dict.fromkeys(code for source in step.sources for code in source.code)) or [scope.base]
+    if scope.owner:
+        step.dirt = scope.owner.dirt
+    for need in (*step.needs, *step.after):
+        if need.pardons or need.dirt:
+            step.pardons, step.dirt = step.pardons | need.pardons, step.dirt or need.dirt
+    if blames := {need.blame for need in step.needs if need.blame}:
+        step.blame = blames.pop() if len(blames) == 1 and not step.pardons else NOBODY.union(*blames) - step.pardons
+        step.senders = sorted((other for other in step.blame if other.route is step), key=lambda other: other.order)
+
+
+def make_job(step: Step, state: State, inputs: str) -> Job:
+    """What a step has to do, unless a result with the job's key stands. `inputs` is the hash of those files."""
+    node, recipe = step.node, recipe_of(step)
+    sent = round_for(step, recipe) if step.row.sent else None
+    cause = [state.results[number] for number in sent["senders"]] if sent else []
+    senders = ""
+    if step.senders:
+        cause += [sender.result for sender in step.senders if sender.result]
+        senders = " ".join(sender.stamp for sender in step.senders)
+    if node.standby and not cause:
+        job = Job(step, Task.IDLE, make_key(digest(node.role.value, node.sources), step.ground, sent and sent["job"]))
+    else:
+        task = Task.OPEN if node.is_group else Task.ASK if node.agent == HUMAN else Task.RUN
+        job = Job(step, task, make_key(recipe, step.ground, sent and sent["job"], step.row.redone, senders, inputs))
+    job.sent, job.cause = sent, cause
+    job.sources = [Code(*code) for code in sent["start"]] if sent and sent["start"] and step.code else step.code
+    if step.checks and job.task is Task.RUN:
+        checkout = digest(not node.inputs and state.edits, [owner.ground for owner in owners_of(step)])
+        job.about = state.bases[-1] if node.carries_code else checkout
+        if node.carries_code and job.about != state.bases[0]:
+            job.sources = [*job.sources, Code(job.about, job.about)]
+    return job
+
+
+def make_join(scope: Scope, owner: Step, standing: str) -> Job:
+    """The job that ends a group, whose steps have come out as "ok" or "failed"."""
+    node, counted = owner.node, [scope.winner] if scope.winner else scope.steps
+    stamps, limits = [step.stamp for step in counted], [step.limit for step in counted if step.limit]
+    job = Job(owner, Task.JOIN, make_key(scope.opening, owner.ground, stamps, limits, node.score))
+    job.sources = [scope.base]
+    if standing == "failed":
+        job.culprits = [step for step in scope.steps if step.failed and step.row.status != "excused"]
+    elif node.each:
+        job.parts = [step for step in counted if step.passed]
+    else:
+        job.parts = [stand_in(scope.named[scope.graph.last])]
+    if node.carries_code and not (node.each and node.join == "best"):
+        job.about = digest([part.code for part in job.parts])  # which a gate changes by merging a newer base in
+    return job
+
+
+def stand_in(step: Step) -> Step:
+    """A step that passed, or the one that excused it."""
+    return stand_in(step.route) if step.failed and isinstance(step.route, Step) else step
+
+
 # ======================================================================================================================
 # Schedule: what goes next
 # ======================================================================================================================
@@ -2113,11 +2205,6 @@ def outcomes(scope: Scope) -> Iterator[tuple[Step, str, str]]:
             yield step, "pending", ""
 
 
-def stand_in(step: Step) -> Step:
-    """A step that passed, or the one that excused it."""
-    return stand_in(step.route) if step.failed and isinstance(step.route, Step) else step
-
-
 def is_discarded(step: Step) -> bool:
     return any(each.scope.winner for each in (step, *owners_of(step)))
 
@@ -2146,7 +2233,7 @@ class News(NamedTuple):
     note: str = ""
 
 
-class Plan(NamedTuple):
+class Options(NamedTuple):
     """How a session is to be run."""
 
     slots: int = 4
@@ -2163,9 +2250,9 @@ class Schedule:
     answer resets the steps below it, and the same rule then tells which of them have to run again.
     """
 
-    def __init__(self, graph: Graph, state: State, plan: Plan, inputs: Callable[[Sequence[str]], str]) -> None:
-        self.state, self.plan, self.inputs = state, plan, inputs
-        self.free = plan.slots
+    def __init__(self, graph: Graph, state: State, options: Options, inputs: Callable[[Sequence[str]], str]) -> None:
+        self.state, self.options, self.inputs = state, options, inputs
+        self.free = options.slots
         self.stopped = self.stopped_why = ""  # why nothing new starts anywhere
         self.news: list[News] = []
         self.kept: list[Step] = []  # steps whose code stands, and whose branch the runner is to check
@@ -2177,40 +2264,12 @@ class Schedule:
         self.count = 0
         base = state.bases[0] if state.bases else ""
         self.top = Scope(graph, None, "", Code(base, base), graph.vars)
-        self.add_nodes(self.top, [node for node in graph.nodes.values() if not plan.only or node.id in plan.only])
-
-    # Building scopes
-
-    def add_nodes(self, scope: Scope, nodes: Sequence[Node]) -> None:
-        prefix, named = f"{scope.owner.row.address}/" if scope.owner else "", scope.named
-        for order, node in enumerate(nodes):
-            step = named[node.id] = Step(node, scope, self.state.rows[prefix + node.id], order)
-            if node.needs:
-                step.follow([named[name] for name in node.needs], [named[name] for name in node.sources],
-                            [named[name] for name in node.after if name in named])
-            if self.plan.waves or (node.gate and not node.standby):
-                step.holds = True
-                scope.holders[node.wave] += 1
-            scope.first_lane = scope.first_lane or node.lane
-        scope.steps = list(named.values())
-        scope.open_wave = min(scope.holders, default=MAX_NODES)
-        self.begin(scope)
-
-    def add_items(self, scope: Scope, owner: Step, items: Sequence[str]) -> None:
-        node, last = item_node(owner.node), owner.row.result
-        scope.named = owner.scope.named
-        for order, item in enumerate(items):
-            step = Step(node, scope, owner.row.children[order], order)
-            step.item = item
-            if node.join == "chain" and order:
-                step.follow(scope.steps[-1:], scope.steps[-1:] if node.carries_code else ())
-            if not (node.join == "first" and scope.decided and last and last.winner not in (0, order + 1)):
-                scope.steps.append(step)
-        scope.open_wave = MAX_NODES
-        self.begin(scope)
+        nodes = [node for node in graph.nodes.values() if not options.only or node.id in options.only]
+        add_nodes(self.top, nodes, state.rows, options.waves)
+        self.begin(self.top)
 
     def begin(self, scope: Scope) -> None:
-        durations, owner = self.plan.durations, scope.owner
+        durations, owner = self.options.durations, scope.owner
         beyond = max((step.rank for step in owner.dependents), default=0.0) if owner else 0.0
         for step in reversed(scope.steps):
             after = max([other.rank for other in step.dependents]) if step.dependents else beyond
@@ -2222,10 +2281,11 @@ class Schedule:
         seed, base = seed_of(job, opened), Code(opened["given"], opened["base"])
         if node.inner and not node.each:
             step.inner = Scope(node.inner, job, seed, base, {**node.inner.vars, "goal": opened["goal"]})
-            self.add_nodes(step.inner, list(node.inner.nodes.values()))
+            add_nodes(step.inner, node.inner.nodes.values(), self.state.rows, self.options.waves)
         else:
             step.inner = Scope(step.scope.graph, job, seed, base, step.scope.vars)
-            self.add_items(step.inner, step, opened["items"])
+            add_items(step.inner, step, opened["items"])
+        self.begin(step.inner)
 
     # From needs to a job
 
@@ -2240,54 +2300,18 @@ class Schedule:
 
     def consider(self, step: Step) -> None:
         """Skip a step whose needs are done, or make its job."""
-        node, scope = step.node, step.scope
-        sources = [code for source in step.sources for code in source.code] or [scope.base] if node.carries_code else []
-        ground = step.ground = ground_of(step)
-        step.dirt = scope.owner.dirt if scope.owner else ""
-        for need in (*step.needs, *step.after):
-            if need.pardons:
-                step.pardons |= need.pardons
-            step.dirt = step.dirt or need.dirt
-        if blames := {need.blame for need in step.needs if need.blame}:
-            step.blame = blames.pop() if len(blames) == 1 and not step.pardons else NOBODY.union(*blames) - step.pardons
-            step.senders = sorted((other for other in step.blame if other.route is step), key=lambda other: other.order)
+        inherit(step)
         if step.blame and not (step.senders and all(isinstance(other.route, Step) for other in step.blame)):
-            step.stamp, step.code = ground, list(dict.fromkeys(sources))
+            step.stamp = step.ground
             self.conclude(step)
             return
-        job = step.job = self.make_job(step, ground, sources)
+        job = step.job = make_job(step, self.state, self.inputs(step.node.inputs) if step.node.inputs else "")
         if job.task is Task.OPEN and (opened := step.row.opened) and opened["key"] == job.key:
-            self.activate(step)
+            self.move(step, Phase.BUSY)
+            step.scope.active += 1
             self.open(job, opened)
         else:
             self.offer(job)
-
-    def make_job(self, step: Step, ground: str, sources: Sequence[Code]) -> Job:
-        node, recipe = step.node, recipe_of(step)
-        sent = round_for(step, recipe, ground)
-        cause = [sender.result for sender in step.senders if sender.result]
-        cause = [self.state.results[number] for number in sent["senders"]] + cause if sent else cause
-        if node.standby and not cause:
-            job = Job(step, Task.IDLE, make_key(digest(node.role.value, node.sources), ground, sent and sent["job"]))
-        else:
-            task = Task.OPEN if node.is_group else Task.ASK if node.agent == HUMAN else Task.RUN
-            job = Job(step, task, make_key(
-                recipe, ground, sent and sent["job"], step.row.redone, [sender.stamp for sender in step.senders],
-                node.inputs and self.inputs(node.inputs)))
-        job.sources, job.sent, job.cause = sources, sent, cause
-        if sent and sent["start"] and node.carries_code:
-            job.sources = [Code(*code) for code in sent["start"]]
-        if job.task is Task.RUN and step.checks:
-            bases = self.state.bases
-            checkout = digest(not node.inputs and self.state.edits, [owner.ground for owner in owners_of(step)])
-            job.about = bases[-1] if node.carries_code else checkout
-            if node.carries_code and job.about != bases[0]:
-                job.sources = [*job.sources, Code(job.about, job.about)]
-        return job
-
-    def activate(self, step: Step) -> None:
-        self.move(step, Phase.BUSY)
-        step.scope.active += 1
 
     def deactivate(self, step: Step) -> None:
         self.move(step, Phase.BLOCKED)
@@ -2343,7 +2367,7 @@ class Schedule:
 
     def admit(self, job: Job) -> bool:
         state, step = self.state, job.step
-        for name, limit in self.plan.budget.items() if job.slotted else ():
+        for name, limit in self.options.budget.items() if job.slotted else ():
             if state.spent[name] >= limit - 1e-9:
                 self.stop("budget", f"budget: {name} = {limit:g} is used up")
         if (self.stopped or step.scope.is_halted()) and (job.slotted or job.task not in (Task.IDLE, Task.JOIN)):
@@ -2489,19 +2513,7 @@ class Schedule:
             owner.result, owner.blame = Result("end", 0, owner.row.address, 0, "", "waiting"), owner.blame | {owner}
             self.conclude(owner)
             return
-        stamps = [step.stamp for step in ([scope.winner] if scope.winner else scope.steps)]
-        limits = [step.limit for step in scope.steps if step.limit]
-        job = Job(owner, Task.JOIN, make_key(scope.opening, owner.ground, stamps, limits, owner.node.score))
-        job.sources = [scope.base]
-        if standing == "failed":
-            job.culprits = [step for step in scope.steps if step.failed and step.row.status != "excused"]
-        elif owner.node.each:
-            job.parts = [scope.winner] if scope.winner else [step for step in scope.steps if step.passed]
-        else:
-            job.parts = [stand_in(scope.named[scope.graph.last])]
-        if owner.node.carries_code and not (owner.node.each and owner.node.join == "best"):
-            job.about = digest([part.code for part in job.parts])
-        self.offer(job)
+        self.offer(make_join(scope, owner, standing))
 
     def ending(self) -> tuple[str, list[str]]:
         """Why the session is over, once no job runs and `next_job` has none: a reason, and lines that tell it."""
@@ -2639,7 +2651,11 @@ def build_command(node: Node, lookup: Lookup, env: dict[str, str], cwd: str, she
     if not (agent or launcher or node.env):
         return Command(tail, env, cwd, tail)
     values = {name: lookup(name) for name in ("python", "geng", "graph_root")} | {"cwd": cwd, "prompt": ""}
-    real = partial(variable, values, env)
+    fold = str.upper if shell == "cmd" else str  # on Windows the names of variables have no case
+
+    def real(name: str) -> str:
+        return variable(values, env, "env." + fold(name[4:]) if name.startswith("env.") else name)
+
     words: list[str] = []
     if agent:
         before = {**env, **{name: value for name, value in (agent.env | node.env).items() if isinstance(value, str)}}
@@ -2648,12 +2664,12 @@ def build_command(node: Node, lookup: Lookup, env: dict[str, str], cwd: str, she
         values["prompt"] = render_prompt(node, lookup, language)
     settings = [table.env for table in (launcher, agent, node) if table]
     for setting in settings:
-        filled = {name: fill(parse_word(value), real) for name, value in setting.items() if isinstance(value, str)}
+        filled = {fold(name): fill(parse_word(text), real) for name, text in setting.items() if isinstance(text, str)}
         for name in setting:
-            env.pop(name.upper() if shell == "cmd" else name, None)
+            env.pop(fold(name), None)
         env.update(filled)
     if launcher:
-        env["GENG_ENV_KEYS"] = ",".join(sorted({name for setting in settings for name in setting if name in env}))
+        env["GENG_ENV_KEYS"] = ",".join(sorted({name for setting in settings for name in setting if fold(name) in env}))
 
     def masked(name: str) -> str:
         return f"{{{name}}}" if name.startswith("env.") and not OWN_VARIABLE.fullmatch(name[4:]) else real(name)
@@ -3086,14 +3102,14 @@ def leaves(scope: Scope) -> Iterator[Step]:
         yield from leaves(step.inner) if step.inner else [step]
 
 
-def time_left(todo: Sequence[Step], elapsed: Mapping[str, float], plan: Plan) -> float:
+def time_left(todo: Sequence[Step], elapsed: Mapping[str, float], options: Options) -> float:
     """The longer of the longest path and the work per slot, by earlier runs; 0 if those tell nothing."""
     work = path = 0.0
-    for step in todo if plan.durations else ():
-        usual = plan.durations.get(step.row.address, 0.0)
+    for step in todo if options.durations else ():
+        usual = options.durations.get(step.row.address, 0.0)
         spent = min(elapsed.get(step.row.address, 0.0), usual)
         work, path = work + usual - spent, max(path, step.rank - spent)
-    return max(work / plan.slots, path)
+    return max(work / options.slots, path)
 
 
 def render_frame(running: Sequence[Running], done: int, total: int, left: float, size: tuple[int, int]) -> list[str]:
@@ -3131,6 +3147,25 @@ class Child:
         self.token = command.env["GENG_JOB"]
 
 
+# macOS makes a pipe and marks it private in two steps. A node started between them would hold it open.
+STARTING = nullcontext() if sys.platform == "linux" else threading.Lock()
+
+
+def call(argv: Sequence[str], stdin: bytes = b"", timeout: float | None = None,
+         **options: Any) -> tuple[int, bytes, bytes]:
+    """Run a short command of geng's own. Returns its exit code, stdout and stderr."""
+    from subprocess import PIPE, Popen
+
+    with STARTING:
+        process = Popen(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, **options, **DETACHED)
+    with process:
+        try:
+            out, err = process.communicate(stdin, timeout)
+        finally:
+            process.kill()
+    return process.returncode, out, err
+
+
 def too_long(program: str, what: str) -> OSError:
     return OSError(errno.E2BIG, what, program)
 
@@ -3140,6 +3175,7 @@ if sys.platform != "win32":
     import select
 
     SHELL = "shell"
+    NODE_DEFAULTS: dict[str, str] = {}
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     DETACHED: dict[str, Any] = {"start_new_session": True}  # so that Ctrl-C reaches only geng
 
@@ -3163,9 +3199,8 @@ if sys.platform != "win32":
             return b""
 
     def ps(*args: str) -> str:
-        import subprocess
-
-        return subprocess.run(["ps", *args], capture_output=True, errors="replace", start_new_session=True).stdout
+        # A start time is compared as text, so it must read the same from any terminal.
+        return call(["ps", *args], env={**os.environ, "LC_ALL": "C", "TZ": "UTC"})[1].decode(errors="replace")
 
     def birth(pid: int) -> str:
         """When a living process started, which tells it from a later one with its id; "" if there is none."""
@@ -3256,8 +3291,9 @@ if sys.platform != "win32":
                         fcntl.fcntl(out, fcntl.F_SETPIPE_SZ, CHUNK)
                 actions = [(os.POSIX_SPAWN_DUP2, out_end, 1), (os.POSIX_SPAWN_DUP2, err_end, 2),
                            (os.POSIX_SPAWN_OPEN, 0, child.stdin, os.O_RDONLY, 0)]
-                child.pid = os.posix_spawn(program, list(argv), env, file_actions=actions, setsid=True,
-                                           setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+                with STARTING:
+                    child.pid = os.posix_spawn(program, list(argv), env, file_actions=actions, setsid=True,
+                                               setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
             except BaseException:
                 os.close(out)
                 os.close(err)
@@ -3319,6 +3355,7 @@ else:
     import subprocess
 
     SHELL = "cmd"
+    NODE_DEFAULTS = {"PYTHONIOENCODING": "utf-8"}  # edges are UTF-8, and Python would use the code page for a pipe
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
     DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     kernel32, Handle = ctypes.WinDLL("kernel32", use_last_error=True), ctypes.c_void_p
@@ -3350,10 +3387,12 @@ else:
 
     def command_line(command: Command) -> str:
         argv, shell = command.argv, os.environ.get("COMSPEC", "cmd.exe")
-        if list(argv[:4]) == ["cmd", "/d", "/s", "/c"]:
-            if "\n" in argv[4].strip():
+        at = code_after(argv, 0, "cmd") if interpreter_of(argv[0]) == "cmd" else None
+        if at and at != STDIN:  # cmd.exe reads its line itself, and knows nothing of the escapes of list2cmdline
+            if "\n" in (code := argv[at].strip()):
                 raise too_long("cmd.exe", "it would run only the first line; write `run` on one line or as a list")
-            return f'"{shell}" /d /s /c "{argv[4].strip()}"'
+            line = " ".join([code, *cmd_words("cmd.exe", argv[at + 1:])])
+            return f'"{shell}" /d /s {" ".join(argv[1:at])} "{line}"'
         folders = [os.path.join(command.cwd, folder) for folder in command.env.get("PATH", "").split(os.pathsep)]
         endings = [""] * bool(os.path.splitext(argv[0])[1]) + command.env.get("PATHEXT", ".EXE;.CMD").split(";")
         places = [command.cwd] if re.search(r"[/\\]", argv[0]) else folders
@@ -3363,11 +3402,14 @@ else:
             raise FileNotFoundError(errno.ENOENT, "not found on PATH", argv[0])
         if not program.lower().endswith((".cmd", ".bat")):
             return subprocess.list2cmdline([program, *argv[1:]])
-        if any(re.search(r'["%!\r\n]', word) for word in argv[1:]):
+        return f'"{shell}" /d /s /c ""{program}" {" ".join(cmd_words(program, argv[1:]))}"'
+
+    def cmd_words(program: str, words: Sequence[str]) -> list[str]:
+        """Arguments as they must be written to pass through cmd.exe unchanged."""
+        if any(re.search(r'["%!\0-\x1f]', word) for word in words):
             raise too_long(program, "cmd.exe would cut or run an argument that holds a newline, a quote, % or !")
-        words = (word if re.fullmatch(r"[\w./:-]+", word) else '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'
-                 for word in argv[1:])
-        return f'"{shell}" /d /s /c ""{program}" {" ".join(words)}"'
+        return [word if re.fullmatch(r"[\w./:-]+", word) else '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'
+                for word in words]
 
     class Children:
         """Starts each process in a job object. Threads wait for its output and its end, and report to a queue."""
@@ -3441,6 +3483,29 @@ def kill_trees(wanted: Callable[[str], bool], leaders: Collection[int] = (), gra
         time.sleep(0.005 if not grace else 0.1)
 
 
+def discard(path: str | Path) -> None:
+    """Delete a file if it is there. Windows refuses that while another program reads it, so then it is emptied."""
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        os.truncate(path, 0)
+
+
+def move_over(source: str, path: str) -> None:
+    """`os.replace`, which Windows refuses while another program, a virus scanner say, reads either file."""
+    try:
+        os.replace(source, path)
+    except PermissionError:
+        if SHELL != "cmd":
+            raise
+        import shutil
+
+        shutil.copyfile(source, path)
+        discard(source)
+
+
 def remove_tree(path: str | Path) -> None:
     import shutil
 
@@ -3510,7 +3575,7 @@ def replace_file(path: str, content: Iterable[bytes]) -> None:
     try:
         with open(create(partial_path), "wb") as file:
             file.writelines(content)
-        os.replace(partial_path, path)
+        move_over(partial_path, path)
     except OSError as error:
         with suppress(OSError):
             os.unlink(partial_path)
@@ -3574,7 +3639,15 @@ class DiskFiles:
 
 def load_spec(path: str | Path, variables: Mapping[str, str] | None = None) -> Graph:
     """The graph that a spec describes, with `variables` over its [vars]. Raises GengError for a bad spec."""
-    return Loader(DiskFiles(), variables or {}).load(os.path.normpath(path))
+    return load_from(DiskFiles(), os.path.normpath(path), variables or {})
+
+
+def load_from(files: DiskFiles, path: str, variables: Mapping[str, str]) -> Graph:
+    graph = Loader(files, variables).load(path)
+    for name in graph.nodes if SHELL == "cmd" else ():
+        if re.fullmatch(r"(?i)con|prn|aux|nul|(com|lpt)\d", name):
+            raise GengError(f"{path}: nodes.{name}: Windows allows no file or branch that name", "rename the node")
+    return graph
 
 
 class Store:
@@ -3635,7 +3708,10 @@ class Store:
     def command(self, verb: str, *args: str) -> str:
         """A command line about this spec, as the user would type it."""
         program = ["geng"] if not sys.argv[0].endswith(".py") else [Path(sys.executable).stem, sys.argv[0]]
-        return quote_words([*program, verb, self.spec, *args, *(("--name", self.name) if self.name else ())])
+        words = [*program, verb, self.spec, *args, *(("--name", self.name) if self.name else ())]
+        if SHELL == "cmd":  # which has only double quotes
+            return " ".join(word if quote_words([word]) == word else f'"{word}"' for word in words)
+        return quote_words(words)
 
     def lock(self) -> str:
         """Take the lock until this process ends. Returns the run that its last holder was killed in, if any."""
@@ -3821,10 +3897,12 @@ class Run:
         owner = store.run_named_in("latest")
         if owner == self.id:
             return
-        with suppress(FileNotFoundError):
-            os.unlink(store.path("state.json"))
-        remove_tree(store.path("out"))
-        remove_tree(store.path("log"))
+        discard(store.path("state.json"))
+        for folder in (store.path("out"), store.path("log")):
+            with suppress(PermissionError):
+                remove_tree(folder)
+            for path in Path(folder).glob("*"):
+                discard(path)
         if owner and os.path.isdir(store.path("ask")):
             os.renames(store.path("ask"), store.path("runs", owner, "ask"))
         if os.path.isdir(os.path.join(self.folder, "ask")):
@@ -3837,11 +3915,11 @@ class Run:
         """Put a job's stdout in `out/`. A large one is linked there, and any other copied as a spare."""
         view, source = self.view(address), self.file(address, job)
         if os.access(view, os.F_OK):
-            os.unlink(view)  # it may be a link to an earlier job's
+            discard(view)  # it may be a link to an earlier job's
         if size <= CHUNK:
             return write_file(view, read_bytes(source) if size else b"")
         with suppress(OSError):
-            if size > 16 * CHUNK:
+            if size > 16 * CHUNK and SHELL != "cmd":  # there `discard` may empty a view
                 return os.link(source, view)
         replace_file(view, chunks(source))
 
@@ -3891,6 +3969,8 @@ MAX_REPLY_BYTES = 4 << 20  # of one JSON record; parsing it takes several times 
 # What a git hook sets, and what an outer run of geng sets. Neither is about this run's repository or nodes.
 FOREIGN = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|OBJECT_DIRECTORY|QUARANTINE_PATH"
                      r"|ALTERNATE_OBJECT_DIRECTORIES|\w+_PATHSPECS)|GENG_(BRANCH|BASE|CAUSE|ENV_KEYS)")
+# Opening and joining groups takes no slot, so without this a thousand items would start a thousand gits at once.
+GIT_TURNS = threading.Semaphore(min(max(slot_limit() // 2, 1), 32))
 
 
 def own_environment() -> dict[str, str]:
@@ -3954,7 +4034,7 @@ class Capture:
     def replace_stdout(self, text: str) -> None:
         """Make a reply's text the output, and keep what was printed beside it."""
         os.close(self.fds.pop(1))
-        os.replace(self.run.file(self.address, self.job), self.run.file(self.address, self.job, "raw"))
+        move_over(self.run.file(self.address, self.job), self.run.file(self.address, self.job, "raw"))
         self.size, self.sha = 0, None
         self.note("the reply's text:")
         self.feed(1, text.encode(errors="replace") + b"\n" * (text[-1:] not in "\n"))
@@ -4027,8 +4107,7 @@ def run_stop_command(stop: Mapping[str, Any], cwd: str) -> None:
 
     with suppress(OSError, Refusal, subprocess.TimeoutExpired):
         env |= {name: fill(parse_word(value), lookup) for name, value in stop["env"].items()}
-        subprocess.run(fill_words(stop["argv"], lookup), env=env, cwd=cwd, stdin=subprocess.DEVNULL,
-                       capture_output=True, timeout=30, **DETACHED)
+        call(fill_words(stop["argv"], lookup), timeout=30, env=env, cwd=cwd)
 
 
 # ======================================================================================================================
@@ -4038,17 +4117,15 @@ def run_stop_command(stop: Mapping[str, Any], cwd: str) -> None:
 def git(cwd: str | Path, *args: str, stdin: str = "", env: Mapping[str, str] | None = None,
         allow: Collection[int] = ()) -> str:
     """What git prints, without the last newline. An exit code other than 0 and those in `allow` is a GengError."""
-    import subprocess
-
     try:
-        done = subprocess.run(["git", "-C", str(cwd), *args], input=os.fsencode(stdin), capture_output=True,
-                              env=env or own_environment(), **DETACHED)
+        with GIT_TURNS:
+            code, out, err = call(["git", "-C", str(cwd), *args], os.fsencode(stdin), env=env or own_environment())
     except FileNotFoundError:
         raise GengError("git is not installed, or not on PATH", "install git") from None
-    if done.returncode and done.returncode not in allow:
+    if code and code not in allow:
         verb = next((arg for arg in args if re.fullmatch("[a-z][a-z-]+", arg)), "")
-        raise GengError(f"git {verb}: " + " ".join(done.stderr.decode(errors="replace").split())[-600:])
-    return os.fsdecode(done.stdout).removesuffix("\n")
+        raise GengError(f"git {verb}: " + " ".join(err.decode(errors="replace").split())[-600:])
+    return os.fsdecode(out).removesuffix("\n")
 
 
 def blob_id(path: str) -> str:
@@ -4685,10 +4762,10 @@ class Spawn(NamedTuple):
 # A job is a generator that the runner drives on the main thread. It yields what it has to wait for: a process,
 # a function to call in a thread, or seconds to pass.
 Request = Spawn | Callable[[], Any] | float
-Steps = Generator[Request, Any, T]
+Waiting = Generator[Request, Any, T]
 
 
-def offload(function: Callable[..., T], *args: Any) -> Steps[T]:
+def offload(function: Callable[..., T], *args: Any) -> Waiting[T]:
     return cast(T, (yield partial(function, *args)))
 
 
@@ -4699,7 +4776,7 @@ class Site:
         self.run, self.maybe_repo, root = run, repo, run.store.root
         self.constants = {"python": sys.executable, "geng": str(HERE), "graph_root": root}
         self.usage = os.path.join(run.folder, "usage")
-        self.env = own_environment() | {
+        self.env = NODE_DEFAULTS | own_environment() | {
             "GENG_ROOT": root, "GENG_RUN": run.id, "GENG_RUN_DIR": run.folder, "GENG_USAGE_DIR": self.usage,
             "GENG_TREE": repo.top if repo else root, "GENG_GIT_DIR": repo.common if repo else root,
         }
@@ -4796,18 +4873,16 @@ class Work:
         self.end: dict[str, Any] = {"node": self.address, "job": job.number, "key": job.key, "status": "ok"}
         self.steps = self.perform()
 
-    def perform(self) -> Steps[None]:
+    def do(self) -> Waiting[None]:
+        """The task itself. It fills in `end`, or raises a Refusal."""
+        raise NotImplementedError
+
+    def perform(self) -> Waiting[None]:
         job, end = self.job, self.end
-        if job.task is Task.PAUSE:
-            yield min(0.25 * 2 ** min(job.attempt - 2, 6), 15.0)
-            return
         try:
             if self.node.carries_code:
                 yield from self.receive_code()
-            if job.task is Task.OPEN:
-                self.run.state.record("open", **self.site.opening(job, self.code))
-                return
-            yield from TASKS[job.task](self)
+            yield from self.do()
         except Refusal as refusal:
             end.update(status="fail", exit=refusal.code, name=refusal.name, note=refusal.note, refused=True)
         except (GengError, OSError) as error:  # from git, or from a worktree that the node has wrecked
@@ -4815,6 +4890,8 @@ class Work:
             end.update(status="fail", exit=CANNOT_RUN, name="", note=note, refused=True)
         except Stopped:
             end.update(status="stopped")
+        if not end:
+            return
         if end["status"] == "fail" or end.get("name"):
             yield from self.describe_failure()
         if end["status"] == "fail" and job.task is Task.RUN and self.code.commit:
@@ -4824,13 +4901,15 @@ class Work:
             self.run.save()
             self.mishap = self.mishap or (yield from offload(publish, self.site.repo, self.step, commit))
 
-    def receive_code(self) -> Steps[None]:
+    def receive_code(self) -> Waiting[None]:
         bases, sources, repo = self.run.state.bases, self.job.sources, self.site.repo
         base = max((code.base for code in sources), key=lambda base: (base == bases[-1], bases.index(base)))
         self.code = Code((yield from offload(repo.merge, [code.commit for code in sources])), base)
         self.end.update(given=self.code.commit, base=base, tree=(yield from offload(repo.tree_of, self.code.commit)))
 
-    def pass_on(self, commit: str) -> Steps[None]:
+    def pass_on(self, commit: str) -> Waiting[None]:
+        if not commit:
+            return
         repo = self.site.repo
         tree, base = yield from offload(lambda: (repo.tree_of(commit), repo.tree_of(base_under(self.step, self.code))))
         self.end.update(commit=commit, tree=tree, bare=tree == base)
@@ -4863,7 +4942,7 @@ class Work:
         state.time = round(time.time(), 4)
         state.record("end", **end)
 
-    def describe_failure(self) -> Steps[None]:
+    def describe_failure(self) -> Waiting[None]:
         """Add a line that sums the failure up, and a signature that tells whether a round has changed anything."""
         end, step = self.end, self.step
         output = self.run.tail(self.address, self.job.number, 65536)
@@ -4880,14 +4959,85 @@ class Work:
                     [need.result.tree or (need.node.id in named and need.result.sha) for need in needs if need.result]]
         end["signature"] = digest(end.get("exit"), end.get("note"), without_noise(output), seen)
 
-    # Task.IDLE and Task.ASK
+    def take_exit(self, code: int) -> None:
+        if code:
+            self.end.update(exit=code, name=self.step.scope.graph.exit_name(code))
+        if code not in self.node.ok_codes:
+            self.end["status"] = "fail"
 
-    def idle(self) -> Steps[None]:
+    def execute(self, command: Command, stdin: str, feed: Callable[[int, bytes], None]) -> Waiting[int]:
+        """Run one process to its end, and return its exit code."""
+        self.capture.note(f"argv: {quote_words(command.shown)}\ncwd: {command.cwd}")
+        if command.stop:
+            self.run.state.record("alive", node=self.address, stop=command.stop)
+        child = Child(command, stdin, feed)
+        try:
+            yield Spawn(child, self.node.timeout)
+        except (OSError, ValueError) as error:
+            raise cannot_start(error, command, self.node) from None
+        self.end["seconds"] = round(self.end.get("seconds", 0) + time.monotonic() - self.since, 4)
+        if child.lingers or self.asked_to_stop or self.node.carries_code:
+            yield from offload(kill_trees, child.token.__eq__)
+        if self.asked_to_stop and command.stop:
+            yield from offload(run_stop_command, command.stop, self.run.store.root)
+        if self.timed_out:
+            raise Refusal(f"timed out after {self.node.timeout:g}s", code=TIMED_OUT)
+        if self.asked_to_stop:
+            raise Stopped
+        return child.exit
+
+    def run_aside(self, argv: Sequence[str], step: Step, code: Code, cwd: str) -> Waiting[tuple[int, str]]:
+        """Run a `setup` or a `score` in a step's worktree. Its output is kept as stderr, since it is no edge."""
+        ending = bytearray()
+
+        def feed(stream: int, data: bytes) -> None:
+            self.capture.feed(2, data)
+            ending[:] = (ending + data)[-4096:] if stream == 1 else ending
+
+        command = Command(argv, self.site.environment(self.job, step, code, cwd), cwd, argv)
+        return (yield from self.execute(command, os.devnull, feed)), edge_text(bytes(ending))
+
+    def prepare_worktree(self, step: Step, code: Code) -> Waiting[None]:
+        worktree, root = self.site.repo.worktree(step.lane), self.site.folder(step, "")
+        yield from offload(worktree.place, code.commit)
+        worktree.link(flat(step.row.address))
+        os.makedirs(root, exist_ok=True)  # the spec's folder may hold nothing that is committed
+        setup = setup_command(step, self.site)
+        if setup and worktree.marks.get("setup") != (token := digest(self.run.id, setup)):
+            if failure := (yield from self.run_aside(setup, step, code, root))[0]:
+                raise Refusal(f"`setup` failed with exit {failure}", code=failure)
+            yield from offload(worktree.spare_setup, token)
+
+    def visit_needs(self) -> Waiting[None]:
+        """See to it that each worktree and branch that the node names holds that need's code."""
+        for name, part in self.node.refs.values():
+            need = self.step.scope.named[name]
+            excused = not need.passed and not need.blame - self.step.pardons
+            if part not in ("worktree", "branch") or not (need.passed or excused):
+                continue
+            repo = self.site.repo
+            commit = yield from offload(repo.merge, [code.commit for code in need.code])
+            if part == "worktree":
+                yield from offload(repo.worktree(need.lane).visit, commit)
+            elif part == "branch" and excused:
+                yield from offload(publish, repo, need, commit)
+
+
+class Pause(Work):
+    def perform(self) -> Waiting[None]:
+        yield min(0.25 * 2 ** min(self.job.attempt - 2, 6), 15.0)
+
+
+class Idle(Work):
+    def do(self) -> Waiting[None]:
         self.end["status"] = "idle"
-        if self.node.carries_code:
-            yield from self.pass_on(self.code.commit)
+        yield from self.pass_on(self.code.commit)
 
-    def ask(self) -> Steps[None]:
+
+class Question(Work):
+    """Takes the answer that stands for a question, or else writes the question's file and waits."""
+
+    def do(self) -> Waiting[None]:
         step, row, run = self.step, self.step.row, self.run
         yield from self.visit_needs()
         text, question = pose_question(self.job, self.code, self.end.get("tree", ""), self.site)
@@ -4907,12 +5057,14 @@ class Work:
             raise Refusal("", "reject")
         if name:
             self.take_exit(exits[name])
-        if self.node.carries_code and self.end["status"] == "ok":
+        if self.end["status"] == "ok":
             yield from self.pass_on(self.code.commit)
 
-    # Task.RUN
 
-    def run_node(self) -> Steps[None]:
+class Attempt(Work):
+    """Runs a node's process in its place, and judges what that leaves."""
+
+    def do(self) -> Waiting[None]:
         step, node, site, end = self.step, self.node, self.site, self.end
         if node.strands and step.dirt:
             raise Refusal(step.dirt + ", which a worktree would leave behind; set isolate = true there", "denied")
@@ -4934,7 +5086,7 @@ class Work:
             worktree = site.repo.worktree(step.lane)
             yield from self.pass_on((yield from offload(worktree.conclude, step, self.code.commit, message)))
 
-    def run_command(self, command: Command) -> Steps[None]:
+    def run_command(self, command: Command) -> Waiting[None]:
         node, end, run = self.node, self.end, self.run
         stdin = os.devnull
         if command.stdin is not None:
@@ -4959,69 +5111,6 @@ class Work:
             code = parse_verdict(edge_text(ending), node.verdicts) or code
         self.take_exit(code)
 
-    def take_exit(self, code: int) -> None:
-        if code:
-            self.end.update(exit=code, name=self.step.scope.graph.exit_name(code))
-        if code not in self.node.ok_codes:
-            self.end["status"] = "fail"
-
-    def execute(self, command: Command, stdin: str, feed: Callable[[int, bytes], None]) -> Steps[int]:
-        """Run one process to its end, and return its exit code."""
-        self.capture.note(f"argv: {quote_words(command.shown)}\ncwd: {command.cwd}")
-        if command.stop:
-            self.run.state.record("alive", node=self.address, stop=command.stop)
-        child = Child(command, stdin, feed)
-        try:
-            yield Spawn(child, self.node.timeout)
-        except (OSError, ValueError) as error:
-            raise cannot_start(error, command, self.node) from None
-        self.end["seconds"] = round(self.end.get("seconds", 0) + time.monotonic() - self.since, 4)
-        if child.lingers or self.asked_to_stop or self.node.carries_code:
-            yield from offload(kill_trees, child.token.__eq__)
-        if self.asked_to_stop and command.stop:
-            yield from offload(run_stop_command, command.stop, self.run.store.root)
-        if self.timed_out:
-            raise Refusal(f"timed out after {self.node.timeout:g}s", code=TIMED_OUT)
-        if self.asked_to_stop:
-            raise Stopped
-        return child.exit
-
-    def run_aside(self, argv: Sequence[str], step: Step, code: Code, cwd: str) -> Steps[tuple[int, str]]:
-        """Run a `setup` or a `score` in a step's worktree. Its output is kept as stderr, since it is no edge."""
-        ending = bytearray()
-
-        def feed(stream: int, data: bytes) -> None:
-            self.capture.feed(2, data)
-            ending[:] = (ending + data)[-4096:] if stream == 1 else ending
-
-        command = Command(argv, self.site.environment(self.job, step, code, cwd), cwd, argv)
-        return (yield from self.execute(command, os.devnull, feed)), edge_text(bytes(ending))
-
-    def prepare_worktree(self, step: Step, code: Code) -> Steps[None]:
-        worktree, root = self.site.repo.worktree(step.lane), self.site.folder(step, "")
-        yield from offload(worktree.place, code.commit)
-        worktree.link(flat(step.row.address))
-        os.makedirs(root, exist_ok=True)  # the spec's folder may hold nothing that is committed
-        setup = setup_command(step, self.site)
-        if setup and worktree.marks.get("setup") != (token := digest(self.run.id, setup)):
-            if failure := (yield from self.run_aside(setup, step, code, root))[0]:
-                raise Refusal(f"`setup` failed with exit {failure}", code=failure)
-            yield from offload(worktree.spare_setup, token)
-
-    def visit_needs(self) -> Steps[None]:
-        """See to it that each worktree and branch that the node names holds that need's code."""
-        for name, part in self.node.refs.values():
-            need = self.step.scope.named[name]
-            excused = not need.passed and not need.blame - self.step.pardons
-            if part not in ("worktree", "branch") or not (need.passed or excused):
-                continue
-            repo = self.site.repo
-            commit = yield from offload(repo.merge, [code.commit for code in need.code])
-            if part == "worktree":
-                yield from offload(repo.worktree(need.lane).visit, commit)
-            elif part == "branch" and excused:
-                yield from offload(publish, repo, need, commit)
-
     def note_dirt(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
         repo, rows = self.site.repo, self.run.state.rows.values()
         own = [os.path.basename(self.run.store.spec), *(row.shape["out"] for row in rows if "out" in row.shape)]
@@ -5037,9 +5126,20 @@ class Work:
                 yield b"\n"
                 yield from chunks(self.run.file(result.node, result.job, kind))
 
-    # Task.JOIN
 
-    def join(self) -> Steps[None]:
+class Opening(Work):
+    """Ends with an `open` event, and with an `end` only if it fails."""
+
+    def do(self) -> Waiting[None]:
+        self.run.state.record("open", **self.site.opening(self.job, self.code))
+        self.end.clear()
+        yield from ()
+
+
+class Join(Work):
+    """Makes a group's output, exit and code from those of its steps."""
+
+    def do(self) -> Waiting[None]:
         node, end, parts = self.node, self.end, self.job.parts
         if self.job.culprits:
             parts, ending = inherited_failure(self.job)
@@ -5053,14 +5153,14 @@ class Work:
             end.update(winner=parts[0].order + 1, note=f"item {parts[0].order + 1} won")
         for part in parts if not self.job.culprits else ():
             if part.passed and part.result:
-                self.intact_copy(part.result)
+                self.take_output(part.result)
         inner = cast(Scope, self.step.inner)
         if dirt := next((step.dirt for step in inner.steps if step.dirt), ""):
             end["dirt"] = dirt
         if node.carries_code:
             yield from self.join_code(parts[-1:] if node.join == "chain" else parts)
 
-    def intact_copy(self, result: Result) -> None:
+    def take_output(self, result: Result) -> None:
         """Take on a passing step's output, and its objection if it has one."""
         if result.size:
             self.site.intact(result)
@@ -5068,7 +5168,7 @@ class Work:
         if result.name and not self.end.get("name"):
             self.end.update(name=result.name, exit=self.step.scope.graph.exits.get(result.name, result.exit))
 
-    def join_code(self, parts: Sequence[Step]) -> Steps[None]:
+    def join_code(self, parts: Sequence[Step]) -> Waiting[None]:
         repo, start = self.site.repo, self.code
         codes = [code for part in parts for code in part.code] or [start]
         commit = yield from offload(repo.merge, [code.commit for code in codes])
@@ -5080,7 +5180,7 @@ class Work:
             check_changes(self.step, {path: entry[-1] for path, entry in entries.items()})
         yield from self.pass_on(commit)
 
-    def choose_best(self, candidates: Sequence[Step]) -> Steps[Step]:
+    def choose_best(self, candidates: Sequence[Step]) -> Waiting[Step]:
         scores = []
         for candidate in candidates:
             result = cast(Result, candidate.result)
@@ -5097,7 +5197,7 @@ class Work:
             raise Refusal("no candidate that passed has changed anything")
         return min(scores)[2]
 
-    def run_score(self, candidate: Step, code: Code) -> Steps[float]:
+    def run_score(self, candidate: Step, code: Code) -> Waiting[float]:
         yield from self.prepare_worktree(candidate, code)
         argv = render_run(self.node.score, partial(placeholder, Job(candidate, Task.RUN, ""), code, self.site), SHELL)
         failure, output = yield from self.run_aside(argv, candidate, code, self.site.folder(candidate, self.node.cwd))
@@ -5108,7 +5208,7 @@ class Work:
         return float(last)
 
 
-TASKS = {Task.RUN: Work.run_node, Task.IDLE: Work.idle, Task.ASK: Work.ask, Task.JOIN: Work.join}
+WORKS = {Task.RUN: Attempt, Task.IDLE: Idle, Task.ASK: Question, Task.OPEN: Opening, Task.JOIN: Join, Task.PAUSE: Pause}
 
 
 def setup_command(step: Step, facts: Facts) -> Sequence[str]:
@@ -5188,7 +5288,7 @@ class Runner:
                 self.follow_schedule()
             if not job:
                 break
-            work = Work(job, self.site)
+            work = WORKS[job.task](job, self.site)
             self.works[work] = None
             self.advance(work)
         self.run.save()
@@ -5245,6 +5345,9 @@ class Runner:
         work.child, work.since, self.owners[request.child] = request.child, time.monotonic(), work
         if request.timeout:
             self.set_deadline(work, request.timeout)
+        if sys.platform == "darwin":  # it hides $GENG_JOB in /bin/sh, so after a crash only the journal leads to it
+            self.note_alive(work, request.child)
+            self.run.save()
 
     def set_deadline(self, work: Work, seconds: float) -> None:
         work.deadline = time.monotonic() + seconds
@@ -5287,7 +5390,7 @@ class Runner:
                 self.alarm = min(self.alarm, work.deadline)
             if work.child and now - work.since > TICK / 2:
                 self.note_alive(work, work.child)
-        limit = self.schedule.plan.budget.get("seconds")
+        limit = self.schedule.options.budget.get("seconds")
         if limit and self.owners:
             left = limit - self.state.spent["seconds"] - sum(now - work.since for work in self.owners.values())
             self.alarm = min(self.alarm, now + max(left / len(self.owners), 0.01))
@@ -5361,7 +5464,7 @@ class Runner:
         for news in self.schedule.news:
             step, result = news.step, news.result
             if count := self.waves.pop(wave := outermost(step).node.wave, 0):
-                lines.append(f"wave {wave + 1}  ({count} node(s), {self.schedule.plan.slots} at a time)")
+                lines.append(f"wave {wave + 1}  ({count} node(s), {self.schedule.options.slots} at a time)")
             if news.word == "start":
                 continue
             lines.append(announce(news, lambda address: run.shown(run.log(address))))
@@ -5401,12 +5504,12 @@ class Runner:
         self.in_thread(partial(interview, step.row.address, self.run.ask(step.row.address)), answered)
 
     def draw(self, now: float) -> None:
-        steps, plan = list(leaves(self.schedule.top)), self.schedule.plan
+        steps = list(leaves(self.schedule.top))
         running = [Running(work.address, now - work.since, work.step.row.rounds,
                            "".join(last_lines(work.capture.recent.decode(errors="replace"), 1)))
                    for work in self.owners.values()]
         todo = [step for step in steps if step.phase is not Phase.DONE]
-        left = time_left(todo, {each.address: each.seconds for each in running}, plan)
+        left = time_left(todo, {each.address: each.seconds for each in running}, self.schedule.options)
         size = (80, 24)
         with suppress(OSError):
             size = (os.get_terminal_size().columns or 80, os.get_terminal_size().lines or 24)
@@ -5477,7 +5580,7 @@ class Session:
         self.args, self.store, files = args, store, DiskFiles()
         given = given_vars(args)
         self.vars = {**(earlier.state.vars if earlier else {}), **given}
-        self.graph = Loader(files, self.vars).load(store.spec)
+        self.graph = load_from(files, store.spec, self.vars)
         self.version = digest(files.version)
         check_vars(self.graph, given, files)
         self.repo = open_repo(store, self.graph)
@@ -5512,11 +5615,12 @@ class Session:
     def schedule(self) -> Schedule:
         graph, args = self.graph, self.args
         budget = graph.budget.given | ({"seconds": self.minutes * 60} if self.minutes else {})
-        plan = Plan(slots=min(args.jobs or graph.settings.max_parallel, slot_limit()),
-                    waves=(args.schedule or graph.settings.schedule) == "waves", budget={} if args.dry_run else budget,
-                    only=reach(self.only, lambda name: graph.nodes[name].needs),
-                    durations=self.store.durations().get(os.path.basename(self.store.spec), {}))
-        return Schedule(graph, self.run.state, plan, self.store.hash_inputs)
+        options = Options(
+            slots=min(args.jobs or graph.settings.max_parallel, slot_limit()),
+            waves=(args.schedule or graph.settings.schedule) == "waves", budget={} if args.dry_run else budget,
+            only=reach(self.only, lambda name: graph.nodes[name].needs),
+            durations=self.store.durations().get(os.path.basename(self.store.spec), {}))
+        return Schedule(graph, self.run.state, options, self.store.hash_inputs)
 
     def notes(self) -> Iterator[str]:
         """What to know before anything starts."""

@@ -92,8 +92,8 @@ class Session:
         if not events:
             state.record("run", format=geng.FORMAT, run="1", spec="top", name="")
         state.record("begin", vars={}, goal="", base="base", nodes=geng.outline(graph))
-        self.plan = geng.Plan(slots, waves, graph.budget.given)
-        self.schedule = geng.Schedule(graph, state, self.plan, lambda globs: "")
+        self.options = geng.Options(slots, waves, graph.budget.given)
+        self.schedule = geng.Schedule(graph, state, self.options, lambda globs: "")
         self.started = []  # the address of each process, in order
         self.running = []
         self.play()
@@ -118,7 +118,7 @@ class Session:
         step, busy = job.step, [other.step for _, _, other in self.running]
         if job.task is Task.RUN:
             self.started.append(step.row.address)
-        assert sum(other.slotted for _, _, other in self.running) + job.slotted <= self.plan.slots
+        assert sum(other.slotted for _, _, other in self.running) + job.slotted <= self.options.slots
         for need in step.needs:
             assert need.phase is geng.Phase.DONE, "it starts before a need is done"
             assert need.passed or step.senders or need.blame <= step.pardons, "it starts after a need failed"
