@@ -455,7 +455,8 @@ def find_code(argv: Sequence[str], resolve: Callable[[str], str] = str) -> dict[
         if start in found or not (language := interpreter_of(resolve(word) if named else word)):
             continue
         at = code_after(argv, start, language)
-        if at == STDIN and (start == 0 or not re.match(r"--?\w", argv[start - 1])):  # or else it is an option's value
+        options_value = start and re.match(r"--\w", argv[start - 1]) and word.isalnum() and "-s" not in argv[start:]
+        if at == STDIN and not options_value:
             found[at] = language
         elif at is not None and at != STDIN:  # PowerShell runs all that follows its flag
             found |= dict.fromkeys(range(at, len(argv) if language == "powershell" else at + 1), language)
@@ -2026,7 +2027,9 @@ def pardons_of(step: Step) -> frozenset[Step]:
     senders = frozenset(reach(step.senders, lambda sender: sender.senders if sender.node.excuses else ()))
     between = reach(step.needs, lambda other: other.needs if other.blame & senders else ())
     skipped = [other for other in between if other.result is None and other.blame & senders]
-    nodes = (node for other in skipped if not other.node.standby
+    inside = reach(senders, lambda other: other.inner.steps if other.inner and other.failed else ())
+    unrun = [*skipped, *(other for other in inside if other.result is None)]
+    nodes = (node for other in unrun if not other.node.standby
              for node in (other.node, *(other.node.inner.walk() if other.node.inner else ())))
     return NOBODY if any(node.gate or node.agent == HUMAN for node in nodes) else senders.union(skipped)
 
@@ -4442,8 +4445,13 @@ class Worktree:
         folder = os.path.join(self.path, submodule)
         if not os.path.exists(os.path.join(folder, ".git")):
             return untracked and os.path.isdir(folder) and bool(os.listdir(folder))
-        return bool(self.repo.git("status", "--porcelain", "-unormal" if untracked else "-uno", cwd=folder)
-                    or self.repo.git("rev-list", "-1", "HEAD", "--not", "--remotes", "--tags", cwd=folder))
+        edits = set(self.edits_in(submodule)).difference(self.marks.get("spared_edits", {}).get(submodule, ()))
+        pinned = self.git("rev-parse", "--quiet", "--verify", f"{self.at or 'HEAD'}:{submodule}", allow=[1]).split()
+        return any(untracked or not edit.startswith("??") for edit in edits) or bool(self.repo.git(
+            "rev-list", "-1", "--ignore-missing", "HEAD", "--not", "--remotes", "--tags", *pinned, cwd=folder))
+
+    def edits_in(self, submodule: str) -> list[str]:
+        return self.repo.git("status", "--porcelain", "-uall", cwd=os.path.join(self.path, submodule)).splitlines()
 
     def save(self) -> None:
         """Keep edits and commits that exist nowhere else."""
@@ -4479,7 +4487,9 @@ class Worktree:
         files, roots = (self.git("ls-files", "-zo", "--exclude-standard", *how).split("\0")[:-1]
                         for how in ((), ("--directory",)))
         self.newly_ignored()
-        self.mark(setup=token, spared={path: self.stamp(path) for path in files}, spared_roots=roots)
+        submodules = re.findall(r"\b160000 [^\t]+\t([^\0]+)", self.git("ls-files", "-sz"))
+        self.mark(setup=token, spared={path: self.stamp(path) for path in files}, spared_roots=roots, spared_edits={
+            path: self.edits_in(path) for path in submodules if os.path.exists(os.path.join(self.path, path, ".git"))})
         self.reset(self.at)
 
     def conclude(self, step: Step, given: str, message: str) -> str:
