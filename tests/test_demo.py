@@ -30,7 +30,7 @@ class Piped(Demo):
         """A copy of geng with some of its folders; returns a function that runs its demo."""
         shutil.copy(GENG, self.outside)
         for folder in folders:
-            shutil.copytree(ROOT / folder, self.outside / folder)
+            shutil.copytree(ROOT / folder, self.outside / folder, copy_function=shutil.copy)  # Wine has no copy2
         argv = [sys.executable, self.outside / "geng.py", "demo", "--yes", "--dir", self.dir]
         return lambda: subprocess.run(argv, env=self.env, capture_output=True, encoding="utf-8", timeout=PATIENCE)
 
