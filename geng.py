@@ -1369,6 +1369,8 @@ class Row:
     redone = 0  # how often a person has asked for it to run again
     final = False  # its failure ended a run, so it is no longer on its way along a route
     answer: Event | None = None
+    jobs: tuple[int, ...] = ()  # of an item, or a row inside one: the jobs that move with it
+    known: Mapping[tuple[str, int], Row] = {}  # of a list: every item that it has held, by text and occurrence
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -1385,6 +1387,13 @@ def flatten(rows: Iterable[Row]) -> Iterator[Row]:
             yield from flatten(row.children)
 
 
+def occurrences(texts: Iterable[str]) -> Iterator[tuple[str, int]]:
+    seen = Counter[str]()
+    for text in texts:
+        seen[text] += 1
+        yield text, seen[text]
+
+
 class State:
     """A run, as its events tell it. `apply` is the only way in, for a live run and for a replayed one."""
 
@@ -1395,6 +1404,7 @@ class State:
         self.rows: dict[str, Row] = {}
         self.top: Sequence[Row] = ()
         self.results: dict[int, Result] = {}
+        self.filed: dict[int, str] = {}  # by job, for an item that has moved: the address that names its files
         self.rounds: list[Event] = []
         self.vars: dict[str, str] = {}  # from the command line and the governor
         self.goal = ""
@@ -1503,10 +1513,29 @@ class State:
             for child in flatten(row.children):
                 child.rounds = 0
         row.opened, self.jobs = event, max(self.jobs, event["job"])
+        if row.children and event["items"]:
+            self.move_items(row, event["items"])
         self.lay_out_group(row, event)
         for child in flatten(row.children):
             child.status = "pending"
         self.outdate(row, "running")
+
+    def move_items(self, group: Row, items: Sequence[str]) -> None:
+        """An item takes its rows to its place in a new list, so that inserting another does not run it again."""
+        old = [child for child in group.children if "item" in child.shape]
+        group.known = {**group.known, **dict(zip(occurrences(child.shape["item"] for child in old), old, strict=True))}
+        for row in flatten(old):
+            del self.rows[row.address]
+        places = {group.known[item]: place for place, item in enumerate(occurrences(items), 1) if item in group.known}
+        for item in {*old, *places}:
+            cut, place = len(item.address), places.get(item, 0)  # one that has left the list is at 0
+            for row in flatten([item]):
+                row.address = f"{group.address}/{place}{row.address[cut:]}"
+                row.result = row.result and row.result._replace(node=row.address)
+                self.rows.update({row.address: row} if place else {})
+                for job in row.jobs:
+                    self.filed.setdefault(job, self.results[job].node)
+                    self.results[job] = self.results[job]._replace(node=row.address)
 
     def on_end(self, event: Event) -> None:
         result = Result(**event)
@@ -1515,6 +1544,8 @@ class State:
             self.outdate(row, result.status)
         row.result, row.started, row.final, row.status, row.note = result, None, False, result.status, result.note
         self.results[result.job], self.jobs = result, max(self.jobs, result.job)
+        if row.parent:
+            row.jobs += (result.job,)
         self.spent["seconds"] += result.seconds or 0
         if result.usage:
             self.spent["usd"] += result.usage.get("usd", 0)
@@ -2777,7 +2808,7 @@ def format_seconds(seconds: float) -> str:
 def format_cost(usage: Json) -> str:
     """Dollars, with `?` for calls whose cost is unknown; "" where nothing was paid for."""
     usd = usage.get("usd")
-    known = [] if usd is None else [f"${usd:.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"]
+    known = [] if usd is None else [f"${usd:.2f}" if usd >= 0.01 or not usd else f"${usd:.4f}"]
     return " + ".join(known + ["?"] * bool(usage.get("unpriced")))
 
 
@@ -2894,8 +2925,9 @@ def result_branches(state: State, ending: str) -> list[Json]:
     """The branches at the ends of the code's paths: those of green nodes whose code no green node carries on."""
     holders = {row.address: row for row in state.top if row.status in PASSED and row.result and row.result.commit}
     shapes = {row.address: row.shape for row in state.top if row.status in GREEN and "role" in row.shape}
-    # A standby at the end of a side path holds nothing new.
-    ends = [name for name, row in holders.items() if row.status == "ok"]
+    # An idle standby holds nothing new, and a gate's name would mislead on code that has failed another.
+    ends = [name for name, row in holders.items()
+            if row.status == "ok" and (ending == "ok" or row.shape.get("role") == "writer")]
     passed_on = reach((source for name in ends for source in shapes[name].get("sources", ())),
                       lambda name: shapes.get(name, {}).get("sources", ()))
     return [{"node": name, "branch": branch_name(state.header["name"], name), "commit": result.commit,
@@ -2937,8 +2969,9 @@ def next_commands(state: State, ending: str, command: Callable[..., str]) -> lis
     if ending in ("ok", "running"):
         return [{"command": command("logs", row.address, "--follow"), "purpose": "to watch it"}
                 for row in rows if row.started][:1]
-    steps = [(command(verb, row.address, "--resume"), purpose) for row in open_questions(state)[:3]
-             for verb, purpose in (("approve", "to accept the question's file as you leave it"),
+    questions = open_questions(state)
+    steps = [(command(verb, *[row.address] * (len(questions) > 1), "--resume"), purpose) for row in questions[:3]
+             for verb, purpose in (("approve", "to approve, with any edits that you made to that file"),
                                    ("reject", "to refuse; -m TEXT says why"))]
     limits = [row.address for row in rows if row.status == "limit"]
     verdicts = [row.address for row in rows if row.status == "fail" and row.result
@@ -2948,7 +2981,8 @@ def next_commands(state: State, ending: str, command: Callable[..., str]) -> lis
                    + "changing a prompt, or fixing the code by hand"),
                   (command("run", "--redo", ",".join((limits + verdicts)[:5])), "to try again with new rounds")]
     elif ending == "budget" or not steps:
-        steps.append((command("run", "--resume"), "after raising the budget" if ending == "budget" else "to go on"))
+        purposes = {"budget": "after raising the budget", "failed": "once the cause is mended"}
+        steps.append((command("run", "--resume"), purposes.get(ending, "to go on")))
     return [{"command": line, "purpose": purpose} for line, purpose in steps]
 
 
@@ -2958,7 +2992,8 @@ def totals(state: State, jobs: Iterable[Result]) -> dict[str, Json]:
     for result in jobs:
         if result.seconds is None:
             continue
-        address, paid = result.node, "paid" in state.rows[result.node].shape
+        address, row = result.node, state.rows.get(result.node)
+        paid = bool(row and "paid" in row.shape)
         while True:
             total = found.get(address) or found.setdefault(address, {"runs": 0, "seconds": 0.0, "usage": {}})
             total["runs"] += 1
@@ -3814,7 +3849,7 @@ class Run:
 
     def file(self, address: str, job: int, kind: str = "out") -> str:
         """Where a job's stdout ("out"), stderr ("err") or prompt ("in") is kept. An empty one has no file."""
-        return f"{self.folder}{os.sep}{flat(address)}.{job}.{kind}"
+        return f"{self.folder}{os.sep}{flat(self.state.filed.get(job, address))}.{job}.{kind}"
 
     def tail(self, address: str, job: int, most: int = 4000) -> str:
         """The end of a job's stdout, then that of its stderr."""
@@ -3864,6 +3899,8 @@ class Run:
         for row in flatten(state.top):
             node = nodes[row.address]
             node |= {name: value for name, value in row.shape.items() if name not in ("graph", "exits")}
+            if row.status == "waiting" and is_answered(row):
+                node["answered"] = True
             if node["commit"]:
                 node["branch"] = branch_name(self.store.name, row.address)
         return run | {"nodes": nodes, "jobs": [describe_job(job) for job in jobs], "rounds": [
@@ -4565,6 +4602,8 @@ def end_orphans(store: Store, run_id: str, repo: Repo | None) -> None:
         run = Run(store, run_id)
         if run.status == "running" and run.state.session["pid"] != os.getpid():
             return  # this folder is a copy, and the run goes on in the original
+        if repo and repo.git("ls-files", "--", run.journal):
+            return  # it came with the repository, and must not get a command run
         starts = [row.started for row in run.state.rows.values() if row.started]
     leaders = [start["pid"] for start in starts if start.get("birth") and birth(start["pid"]) == start["birth"]]
     kill_trees(lambda token: token.startswith(f"geng-{run_id}-"), leaders, grace=1.0)
@@ -4956,7 +4995,7 @@ class Work:
         """Add a line that sums the failure up, and a signature that tells whether a round has changed anything."""
         end, step = self.end, self.step
         output = self.run.tail(self.address, self.job.number, 65536)
-        lines = [line for line in last_lines(output, 3) if not re.fullmatch(VERDICT_LINE, line)]
+        lines = [line for line in last_lines(output, 3) if not re.fullmatch(VERDICT_LINE + r"|\s*hint: .*", line)]
         if GOAL in self.node.routes.values():
             text = edge_text(read_bytes(self.run.file(self.address, self.job.number), MAX_PROMPT_BYTES))
             end["goal"] = without_verdict(text)
@@ -5141,7 +5180,12 @@ class Opening(Work):
     """Ends with an `open` event, and with an `end` only if it fails."""
 
     def do(self) -> Waiting[None]:
+        before = {row: row.address for row in flatten(self.step.row.children)}
         self.run.state.record("open", **self.site.opening(self.job, self.code))
+        if moved := [row.address for row, address in before.items() if row.address != address]:
+            for address in moved:
+                discard(self.run.log(address))
+            restore_views(self.run)
         self.end.clear()
         yield from ()
 
@@ -5978,6 +6022,14 @@ def dispatch(argv: Sequence[str]) -> int:
         store.unlock()
 
 
+def explain(error: Exception) -> GengError:
+    if not isinstance(error, OSError):
+        return GengError(f"a bug in geng: {error!r}", "please report it; GENG_DEBUG=1 shows where it is")
+    where = f"{error.filename}: " if error.filename else ""
+    hint = "free some space" if error.errno == errno.ENOSPC else "put that right"
+    return GengError(f"{where}{error.strerror or error}", f"{hint}; a run goes on with --resume")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit code."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # so that no file of geng's takes a closed stream's place
@@ -5996,14 +6048,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except GengError as error:
         problem, code = error, 2
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        hint = "free some space" if error.errno == errno.ENOSPC else "put that right"
-        problem, code = GengError(f"{where}{error.strerror or error}", f"{hint}; a run goes on with --resume"), 1
     except Exception as error:
         if os.environ.get("GENG_DEBUG"):
             raise
-        problem, code = GengError(f"a bug in geng: {error!r}", "please report it; GENG_DEBUG=1 shows where it is"), 1
+        problem, code = explain(error), 1
     print(printable(str(problem)), file=sys.stderr)
     return code
 

@@ -262,6 +262,19 @@ class Chain(FanOut):
         self.assertNotIn("items/2", self.state())
 
 
+class Moves(Story):
+    def test_an_item_keeps_its_result_wherever_it_stands_in_the_list(self):
+        say = ["{python}", "-c", "print(open('tally', 'a').write('.') * '{goal}')"]
+        self.write("one.toml", f"nodes.say.run = {json.dumps(say)}")
+        for items, runs in (("ab", 2), ("cab", 3), ("b", 3), ("bacb", 4)):
+            self.write("g.toml", f'nodes.x = {{ each = {list(items)}, graph = "one.toml", prompt = "{{item}}" }}')
+            self.geng("run", "g.toml", "--resume", "--jobs", "1")
+            self.assertEqual(self.read(".geng/out/x.txt").split(), list(items))
+            self.assertEqual(self.read(".geng/out/x.1.say.txt").strip(), items[0])
+            self.assertEqual(self.geng("logs", "g.toml", "x/1/say").stdout.splitlines()[1], items[0])
+            self.assertEqual(len(self.read("tally")), runs)
+
+
 class First(FanOut):
     def test_the_first_to_pass_wins_and_the_others_are_stopped(self):
         self.fan("join = 'first'", {"signal": "slow", "wait": "never"}, 1, writes("c.txt", wait="slow", say="tres"))

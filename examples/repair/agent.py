@@ -17,6 +17,7 @@ REPAIRS = {  # complaint: (faulty text, mended text)
     "needs a docstring": ("(title):\n", '(title):\n    """The words of a title, joined by hyphens."""\n'),
 }
 source, prompt = Path("src/slug.py"), sys.stdin.read()
+Path(os.environ["GENG_USAGE"]).write_text('{"usd": 0}')
 
 match os.environ["GENG_NODE"]:
     case "plan":
