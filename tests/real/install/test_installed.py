@@ -57,7 +57,7 @@ class Installed(Case):
         self.write("tool.toml", 'nodes.a = { run = ["{python}", "{geng}", "bench", "--help"] }')
         self.call(geng, "run", "tool.toml")
         for tool in kit.glob("tools/[!_]*.py"):
-            self.assertIn("usage: geng", self.call(geng, tool.stem, "--help"))
+            self.assertIn("usage: geng", self.call(geng, tool.stem.rstrip("_"), "--help"))
 
     def test_a_wheel_built_from_the_sdist(self):
         self.fetching(BIN / "python", "-m", "build", "--outdir", self.outside / "dist", self.source)
