@@ -157,6 +157,9 @@ class Python(Fuzz):
                 with self.subTest(code := f"out.append({prefix}{quote}{{a}}{quote})"):
                     self.assertEqual(self.output(filled(code, {"a": value}, "python") or ""), value)
 
+    def test_a_backslash_ahead_does_not_make_an_escape_of_the_value(self):
+        self.assertEqual(self.output(filled(r"out.append('docs\{a}')", {"a": "new"}, "python")), r"docs\new")
+
     def test_a_repr_outside_a_string(self):
         def check(dice):
             value = noise(dice, PYTHON_TRAPS)

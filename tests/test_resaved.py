@@ -32,7 +32,7 @@ class Resaved(Story):
             call.unlink()
         self.graph(NODES, TABLES)
         self.graph('step = { prompt = "{goal}" }', name="под граф.toml")
-        self.write("skills/стиль.md", "---\nname: style\n---\nПишите кратко.\n\n- 短く\n")
+        self.write("skills/стиль.md", "--- \nname: style\n--- \nПишите кратко.\n\n- 短く\n")
         self.script(plan=says("draft\n"))
 
     def resave(self, form, *names):
