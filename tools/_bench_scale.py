@@ -41,7 +41,7 @@ def readers(node: str, printed: str) -> list[Command]:
     """What can be asked of a finished run, and then its removal."""
     return [Command("run --resume", "cached"), Command("status", node), Command("status --json", f'"{node}"'),
             Command("status --timeline", node), Command(f"logs {node}", printed), Command("report -o -", "</html>"),
-            Command("trace", "resourceSpans"), Command("retro"), Command("clean")]
+            Command("trace", "resourceSpans"), Command("retro", "in all: "), Command("clean", "removed")]
 
 
 def tenfold(bench: Bench, unit: str, usual: int, scene: Scene) -> Iterator[Row]:
