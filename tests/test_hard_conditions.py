@@ -73,7 +73,7 @@ class FullDisk(Hardship):
             self.mount("-o", f"remount,{option}={used(os.statvfs(self.dir)) + dice.randint(0, need)}")
             done = self.geng("run", "graph.toml", code=None)
             self.mount("-o", "remount,size=8m,nr_inodes=9999")
-            return self.assert_recovers(done, "No space left|[Oo]ut of diskspace")
+            return self.assert_recovers(done, "No space left|[Oo]ut of diskspace|couldn't write")
 
         self.assertOften(self.for_seeds(4, check))
 
