@@ -550,8 +550,8 @@ def scan_python(code: str) -> list[str]:
             depth += {"{": 1, "}": -1}.get(part[0], 0)
             beside = code[token.end():part.start()][-1:] if len(quote) == 3 else code[at:at + 2]
             splits_badly = "r" in prefix and beside == quote[0] * (1 if len(quote) == 3 else 2)
-            safe = part[0] == HOLE and not depth and not splits_badly
-            places += [prefix + quote if safe else UNSAFE] * part[0].count(HOLE)
+            safe = (part[0] == HOLE or "r" not in prefix) and not depth and not splits_badly
+            places += [part[0][:-1] + prefix + quote if safe else UNSAFE] * part[0].count(HOLE)
     return places
 
 
@@ -582,7 +582,7 @@ def embed_python(value: str, place: str) -> str:
     escaped = re.sub(r"[^A-Za-z0-9 _.,/-]", lambda m: f"\\x{ord(m[0]):02x}" if m[0] < "\u0100" else ascii(m[0])[1:-1],
                      text)
     if "r" not in prefix:
-        return escaped
+        return "\\" * ("\\" in prefix) + escaped  # a backslash just ahead, as in 'docs\{a}', must not escape the value
     return f"{place[len(prefix):]} {'b' if 'b' in prefix else ''}'{escaped}' {place}"  # a raw string has no escapes
 
 
@@ -859,7 +859,7 @@ class Reader:
             if text is None:
                 self.error(f"{where}.skills", f"no skill `{name}`",
                            f"write skills/{name}.md beside the spec, or .claude/skills/{name}/SKILL.md")
-            node.skill_text += re.sub(r"(?s)\A---\n.*?\n---\n", "", text or "").strip() + "\n\n"
+            node.skill_text += re.sub(r"(?s)\A--- *\n.*?\n--- *\n", "", text or "").strip() + "\n\n"
         if accepted := node.ok_exit or (node.program and node.program.ok_exit):
             codes = [self.exit_code(graph, f"{where}.ok_exit", each) for each in accepted]
             node.ok_codes = sorted(codes if any(type(each) is int for each in accepted) else [0, *codes])
