@@ -1931,7 +1931,7 @@ def recipe_of(step: Step) -> str:
         parts.append(node.launcher.ingredients())
     if node.carries_code:
         parts += [node.role.value, node.sources]
-    if node.skill_text or node.verdicts or list(node.ok_codes) != [0]:
+    if node.skill_text or node.verdicts or (node.ok_codes is not Node.ok_codes and list(node.ok_codes) != [0]):
         parts += [node.skill_text, sorted(node.verdicts.items()), list(node.ok_codes)]
     return digest(*parts)
 
@@ -2796,6 +2796,7 @@ def inherited_failure(job: Job) -> tuple[list[Step], dict[str, Any]]:
 Json = dict[str, Any]
 FAILED = ("fail", "limit")
 WAITING = ("waiting", "parked")
+NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./\\-]+").fullmatch
 
 
 def format_seconds(seconds: float) -> str:
@@ -2814,8 +2815,7 @@ def format_cost(usage: Json) -> str:
 
 def quote_words(words: Iterable[str]) -> str:
     """A command line on one line, for people to read."""
-    return " ".join(word if re.fullmatch(r"[\w@%+=:,./\\-]+", word) else "'" + word.replace("'", "'\\''") + "'"
-                    for word in words)
+    return " ".join([word if NEEDS_NO_QUOTES(word) else "'" + word.replace("'", "'\\''") + "'" for word in words])
 
 
 def flat(address: str) -> str:
@@ -3633,8 +3633,10 @@ def holds(path: str, result: Result) -> bool:
         stat = os.stat(path)
     except OSError:
         return False
-    untouched = max(stat.st_mtime, stat.st_ctime) < result.time - 0.02 and result.size > CHUNK
-    return stat.st_size == result.size and (not result.size or untouched or hash_file(path) == result.sha)
+    if stat.st_size != result.size or not result.size:
+        return stat.st_size == result.size
+    untouched = result.size > CHUNK and max(stat.st_mtime, stat.st_ctime) < result.time + 0.02
+    return untouched or hash_file(path) == result.sha
 
 
 def files_under(root: str, folder: str = "") -> Iterator[str]:
@@ -3648,16 +3650,29 @@ def files_under(root: str, folder: str = "") -> Iterator[str]:
 class DiskFiles:
     """The `Files` of a spec on disk. `version` is a hash of the TOML that has been read."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: str = "") -> None:
         self.read: dict[str, dict[str, Any]] = {}
         self.version = __version__
+        self.cache = cache  # a folder for large specs as JSON, which is read ten times faster
+        self.uncached: dict[str, dict[str, Any]] = {}
 
     def toml(self, path: str) -> dict[str, Any] | None:
         if path not in self.read and os.path.isfile(path):
             data = read_bytes(path, MAX_SPEC_BYTES + 1)
-            self.read[path] = parse_toml(data, path)
-            self.version = digest(self.version, hashlib.sha256(data).hexdigest())
+            self.version = digest(self.version, sha := hashlib.sha256(data).hexdigest())
+            copy = os.path.join(self.cache, sha) if self.cache and len(data) > 100_000 else ""
+            with suppress(ValueError):
+                self.read[path] = json.loads(read_bytes(copy) if copy else b"")
+            if path not in self.read:
+                self.read[path] = parse_toml(data, path)
+                self.uncached |= {copy: self.read[path]} if copy else {}
         return self.read.get(path)
+
+    def write_cache(self) -> None:
+        if self.uncached:
+            remove_tree(self.cache)
+        for copy, raw in self.uncached.items():
+            replace_file(copy, [json.dumps(raw, default=str).encode()])
 
     def skill(self, name: str, folders: Sequence[str]) -> str | None:
         places = [Path(folder, "skills", f"{name}.md") for folder in folders]
@@ -4911,7 +4926,7 @@ class Work:
     child: Child | None = None  # while its process runs
     deadline = 0.0  # when the runner next has to act on that process, or end a pause
     since = 0.0  # when that process started
-    timed_out = cancelled = asked_to_stop = False
+    timed_out = cancelled = asked_to_stop = has_views = False
     code = Code("", "")
     mishap = ""  # its result stands, but could not be delivered
 
@@ -4969,7 +4984,8 @@ class Work:
             capture.note(f"exit: {end.get('exit', 0)} {end.get('note', '')}".rstrip() if end["status"] != "stopped"
                          else "stopped by geng")
         capture.close()
-        self.run.show_output(self.address, job.number, capture.size)
+        if capture.size or not self.has_views:
+            self.run.show_output(self.address, job.number, capture.size)
         if capture.size:
             end.update(size=capture.size, sha=capture.sha.hexdigest()[:32])
         if job.attempt > 1:
@@ -5016,13 +5032,13 @@ class Work:
 
     def execute(self, command: Command, stdin: str, feed: Callable[[int, bytes], None]) -> Waiting[int]:
         """Run one process to its end, and return its exit code."""
-        self.capture.note(f"argv: {quote_words(command.shown)}\ncwd: {command.cwd}")
         if command.stop:
             self.run.state.record("alive", node=self.address, stop=command.stop)
         child = Child(command, stdin, feed)
         try:
             yield Spawn(child, self.node.timeout)
         except (OSError, ValueError) as error:
+            self.open_views(command)
             raise cannot_start(error, command, self.node) from None
         self.end["seconds"] = round(self.end.get("seconds", 0) + time.monotonic() - self.since, 4)
         if child.lingers or self.asked_to_stop or self.node.carries_code:
@@ -5034,6 +5050,13 @@ class Work:
         if self.asked_to_stop:
             raise Stopped
         return child.exit
+
+    def open_views(self, command: Command) -> None:
+        """Start the log and the output's view. The runner calls this once no slot has to wait for it."""
+        self.capture.note(f"argv: {quote_words(command.shown)}\ncwd: {command.cwd}")
+        self.capture.flush()
+        self.run.show_output(self.address, self.job.number, 0)
+        self.has_views = True
 
     def run_aside(self, argv: Sequence[str], step: Step, code: Code, cwd: str) -> Waiting[tuple[int, str]]:
         """Run a `setup` or a `score` in a step's worktree. Its output is kept as stderr, since it is no edge."""
@@ -5299,6 +5322,7 @@ class Runner:
         self.children = Children()
         self.works: dict[Work, None] = {}
         self.owners: dict[Child, Work] = {}
+        self.spawned: list[Child] = []  # since the last wait
         self.returns: deque[tuple[Callable[..., None], Any, BaseException | None]] = deque()  # from threads
         self.signals: list[int] = []
         self.signals_seen = 0
@@ -5397,6 +5421,7 @@ class Runner:
         except (OSError, ValueError) as error:
             return self.advance(work, error=error)
         work.child, work.since, self.owners[request.child] = request.child, time.monotonic(), work
+        self.spawned.append(request.child)
         if request.timeout:
             self.set_deadline(work, request.timeout)
         if sys.platform == "darwin":  # it hides $GENG_JOB in /bin/sh, so after a crash only the journal leads to it
@@ -5408,7 +5433,15 @@ class Runner:
         self.alarm = min(self.alarm, work.deadline)
 
     def wait(self) -> None:
-        for child in self.children.wait(max(self.alarm - time.monotonic(), 0)):
+        while self.spawned:
+            child = self.spawned.pop()
+            self.owners[child].open_views(child.command)
+        ended: list[Child] = []
+        while not (ended or self.returns or len(self.signals) > self.signals_seen):
+            ended = self.children.wait(max(left := self.alarm - time.monotonic(), 0))
+            if left <= 0:
+                break
+        for child in ended:
             work = self.owners.pop(child)
             work.child, work.deadline = None, 0.0
             self.finished.add(child.token)
@@ -5452,10 +5485,10 @@ class Runner:
                 self.schedule.stop("budget", f"budget: seconds = {limit:g} is used up")
                 self.cancel(self.works)
         for chore, due in self.chores.items():
-            if now >= due:  # each takes at most a fiftieth of the time
+            if now >= due:  # each takes at most a hundredth of the time
                 began = time.monotonic()
                 chore()
-                self.chores[chore] = now + max(50 * (time.monotonic() - began), 0.25)
+                self.chores[chore] = now + max(100 * (time.monotonic() - began), 0.25)
         if self.console.live:
             self.draw(now)
 
@@ -5490,8 +5523,7 @@ class Runner:
             self.children.stop(list(self.owners), hard=True)
 
     def note_alive(self, work: Work, child: Child) -> None:
-        """Make the log readable, and journal the process: to find it after a crash, and to count its time."""
-        work.capture.flush()
+        """Journal a process: to find it after a crash, and to count its time."""
         started = work.step.row.started
         if started and (started.get("pid") != child.pid or time.time() - self.heard > 10):
             self.heard = self.state.time = round(time.time(), 4)
@@ -5505,7 +5537,7 @@ class Runner:
 
     def sync(self) -> None:
         """Events reach the disk in groups, and off this thread. `state.json` follows them."""
-        if self.run.appended != self.synced:
+        if self.run.appended != self.synced and self.state.jobs > self.state.jobs_before:
             self.synced = self.run.appended
             self.in_thread(partial(os.fsync, self.run.fd), lambda *_: None)
             self.run.write_state()
@@ -5631,7 +5663,7 @@ class Session:
     """One `geng run`: the spec, the run that it starts or goes on with, and what the command line asks of it."""
 
     def __init__(self, args: argparse.Namespace, store: Store, earlier: Run | None) -> None:
-        self.args, self.store, files = args, store, DiskFiles()
+        self.args, self.store, self.files = args, store, (files := DiskFiles(store.path("parsed")))
         given = given_vars(args)
         self.vars = {**(earlier.state.vars if earlier else {}), **given}
         self.graph = load_from(files, store.spec, self.vars)
@@ -5709,6 +5741,7 @@ class Session:
         if self.repo:
             self.repo.env["GENG_JOB"] = f"geng-{run.id}-git"
             self.repo.exclude_state()
+        settled = bool(run.state.stop and not killed_run and self.version == run.state.session["version"])
         store.note_running(run.id)
         run.take_views()
         restore_views(run)
@@ -5721,7 +5754,7 @@ class Session:
         os.makedirs(site.usage, exist_ok=True)
         runner = Runner(site, schedule, console)
         runner.drive()
-        self.stop(schedule)
+        self.stop(schedule, settled)
         runner.report()
         summary = run.summarize() | {"summary": tally([step.row for step in schedule.top.steps])}
         print_lines(closing_lines(summary))
@@ -5729,7 +5762,8 @@ class Session:
             report_to_actions(run)
         return 128 + runner.signals[0] if summary["status"] == "interrupted" else EXIT_CODES.get(summary["status"], 1)
 
-    def stop(self, schedule: Schedule) -> None:
+    def stop(self, schedule: Schedule, settled: bool) -> None:
+        """`settled`: the views were left up to date by the last session, under the same spec."""
         run, state = self.run, self.run.state
         reason, why = schedule.ending()
         for step in schedule.top.steps if reason == "goal_changed" else ():
@@ -5743,10 +5777,12 @@ class Session:
         run.save()
         if state.time - state.session["time"] > 1:
             os.fsync(run.fd)
-        self.store.note_running("")
-        run.write_state()
+        if run.appended > 2 or not settled or not os.path.exists(self.store.path("state.json")):
+            run.write_state()
         if worked:
             run.write_durations()
+        self.store.note_running("")
+        self.files.write_cache()
 
 
 def given_vars(args: argparse.Namespace) -> dict[str, str]:
@@ -6038,9 +6074,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="replace")
-    gc.set_threshold(100_000)  # a large graph is many objects and little garbage
+    gc.set_threshold(500_000)  # a large graph is many objects and little garbage
     try:
-        return dispatch(sys.argv[1:] if argv is None else argv)
+        code = dispatch(sys.argv[1:] if argv is None else argv)
+        if argv is None:
+            gc.freeze()  # the process ends now, and need not take the graph apart first
+        return code
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -110,10 +110,15 @@ def crowded(bench: Bench) -> Iterator[Row]:
                              {"geng": "at most 1.05x, and ahead of make and ninja"})
 
 
+def trivial_field(bench: Bench, count: int) -> dict[str, Entrant]:
+    field = entrants(bench, layered(count, bench.seed), 2)
+    return field | {"geng, installed": replace(field["geng"], argv=[*IMPORTED, *field["geng"].argv[len(GENG):]])}
+
+
 def trivial(bench: Bench) -> Iterator[Row]:
     """1,000 and 10,000 trivial nodes, on 2 slots"""
     for count in bench.size((1000, 10_000), (30,)):
-        rivals = {name: entrant.fresh for name, entrant in entrants(bench, layered(count, bench.seed), 2).items()}
+        rivals = {name: entrant.fresh for name, entrant in trivial_field(bench, count).items()}
         yield from bench.compare(f"{count:,} trivial nodes, 2 slots", rivals, "make",
                                  {"geng": "1.0x make, never over 1.25x"})
 
@@ -121,8 +126,7 @@ def trivial(bench: Bench) -> Iterator[Row]:
 def noop(bench: Bench) -> Iterator[Row]:
     """a resume with nothing to do, at 6 and 10,000 nodes"""
     for count, target in bench.size([(6, "at most 1x doit"), (10_000, "at most 0.5x doit")], [(6, "at most 1x doit")]):
-        field = entrants(bench, layered(count, bench.seed), 2)
-        field["geng, installed"] = replace(field["geng"], argv=[*IMPORTED, *field["geng"].argv[len(GENG):]])
+        field = trivial_field(bench, count)
         # As written here, these two keep no record of finished work.
         rivals = {name: entrant.idle for name, entrant in field.items() if name not in ("go-task", "langgraph")}
         yield from bench.compare(f"No-op resume, {count:,} nodes", rivals, "doit", {"geng": target})
