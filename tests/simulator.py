@@ -128,7 +128,7 @@ class Session:
             assert step.lane not in lanes, "two jobs share a worktree"
 
     def perform(self, job):
-        step, node, address = job.step, job.step.node, job.step.row.address
+        node, address = job.step.node, job.step.row.address
         given = merge(code.commit for code in job.sources)
         common = {"node": address, "job": job.number, "key": job.key, "given": given, "base": given and "base"}
         if job.task is Task.OPEN:
