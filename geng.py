@@ -3653,8 +3653,8 @@ class DiskFiles:
     def __init__(self, cache: str = "") -> None:
         self.read: dict[str, dict[str, Any]] = {}
         self.version = __version__
-        self.cache = cache  # a folder for large specs as JSON, which is read ten times faster
-        self.uncached: dict[str, dict[str, Any]] = {}
+        self.cache = cache  # a folder for large specs as JSON, which is much quicker to read
+        self.copies: dict[str, dict[str, Any]] = {}
 
     def toml(self, path: str) -> dict[str, Any] | None:
         if path not in self.read and os.path.isfile(path):
@@ -3665,14 +3665,15 @@ class DiskFiles:
                 self.read[path] = json.loads(read_bytes(copy) if copy else b"")
             if path not in self.read:
                 self.read[path] = parse_toml(data, path)
-                self.uncached |= {copy: self.read[path]} if copy else {}
+            if copy:
+                self.copies[copy] = self.read[path]
         return self.read.get(path)
 
     def write_cache(self) -> None:
-        if self.uncached:
+        if not all(map(os.path.exists, self.copies)):
             remove_tree(self.cache)
-        for copy, raw in self.uncached.items():
-            replace_file(copy, [json.dumps(raw, default=str).encode()])
+            for copy, raw in self.copies.items():
+                replace_file(copy, [json.dumps(raw, default=str).encode()])
 
     def skill(self, name: str, folders: Sequence[str]) -> str | None:
         places = [Path(folder, "skills", f"{name}.md") for folder in folders]
@@ -5467,6 +5468,7 @@ class Runner:
         restore_outs(self.run)
         for each in self.works:
             each.capture.reopen_log()
+            each.has_views = False
 
     def tick(self, now: float) -> None:
         self.alarm = now + TICK

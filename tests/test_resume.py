@@ -143,6 +143,19 @@ class Recipes(ShellStory):
 
 
 @posix_only
+class LargeSpecs(ShellStory):
+    def test_an_edit_is_seen_though_the_spec_was_kept_parsed(self):
+        self.spec('nodes.a = { run = "tally; echo one" }\n#' + "x" * 100_000)
+        self.go()
+        self.assertEqual(self.resume(), [])
+        self.edit("one", "two")
+        self.assertEqual(self.resume(), ["a"])
+        (copy,) = self.dir.glob(".geng/parsed/*")
+        copy.write_bytes(b"\0")
+        self.assertEqual(self.resume(), [])
+
+
+@posix_only
 class Choosing(ShellStory):
     def test_only_pulls_in_dependencies_and_resume_does_the_rest(self):
         self.spec(CHAIN)
