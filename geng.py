@@ -4372,6 +4372,8 @@ class Worktree:
         self.lock = threading.RLock()
         self.at = ""  # the commit that this session last left it at
         self.concluded = -1.0  # when a node last passed here
+        self.born = int(time.time()) - 1  # no file's first version is dated later than this second
+        self.dates: dict[str, int] = {}  # of the files that have changed since
         self.marks: dict[str, Any] = {}  # `made`, then `setup`, `spared` and `left_by` as those happen
         with suppress(ValueError):
             self.marks = json.loads(read_bytes(os.path.join(self.admin, "geng.json"))) if self.admin else {}
@@ -4398,8 +4400,9 @@ class Worktree:
                 self.remove()
                 self.add(commit)
             elif self.at != commit or time.monotonic() - self.concluded > 1:  # or else it is handed straight on
-                self.save()
+                before = self.save()
                 self.reset(commit)
+                self.date(self.repo.diff(before, self.repo.tree_of(commit)))
             self.at, self.concluded = commit, -1.0
             if not all(os.path.lexists(os.path.join(self.path, path)) for path in self.marks.get("spared", ())):
                 self.marks["setup"] = None
@@ -4447,6 +4450,7 @@ class Worktree:
         link = os.fsdecode(read_bytes(os.path.join(self.path, ".git"))).removeprefix("gitdir:").strip()
         self.admin = os.path.normpath(os.path.join(self.path, link))
         self.git("reset", "--quiet", "--hard")
+        self.born = int(time.time())
 
     def remove(self) -> None:
         """Delete the worktree once its work is saved. A folder that git does not know is moved, not deleted."""
@@ -4506,8 +4510,17 @@ class Worktree:
     def edits_in(self, submodule: str) -> list[str]:
         return self.repo.git("status", "--porcelain", "-uall", cwd=os.path.join(self.path, submodule)).splitlines()
 
-    def save(self) -> None:
-        """Keep edits and commits that exist nowhere else."""
+    def date(self, changed: Iterable[str]) -> None:
+        """Date each new version of a file a second after the last, or a cache such as Python's confuses them."""
+        for path in changed:
+            if os.path.isfile(full := os.path.join(self.path, path)) and not os.path.islink(full):
+                second = int(os.path.getmtime(full))
+                self.dates[path] = max(second, self.dates.get(path, self.born) + 1)
+                if self.dates[path] != second:
+                    os.utime(full, (self.dates[path], self.dates[path]))
+
+    def save(self) -> str:
+        """Keep edits and commits that exist nowhere else. Returns the tree of what is here."""
         repo, (head, tree, submodules) = self.repo, self.snapshot()
         for path in (path for path in submodules if self.holds_work(path, untracked=True)):
             repo.store.set_aside(os.path.join(self.path, path), "is a submodule with changes")
@@ -4517,6 +4530,7 @@ class Worktree:
             commit = repo.commit(tree, [head], f"What was left in the worktree {self.name}") if dirty else head
             repo.store.notes.append(f"what was left in {os.path.join(repo.store.shown, 'wt', self.name)} is "
                                     f"saved as {repo.keep(self.name, commit)}")
+        return tree
 
     def changes(self, commit: str, tree: str) -> tuple[str, dict[str, str]]:
         """A snapshot's tree and how it differs from a commit, without line endings that only git would change."""
@@ -4554,6 +4568,7 @@ class Worktree:
                           "run a graph in the submodule's own repository", "denied")
         tree, changes = self.changes(given, tree)
         check_changes(step, changes)
+        self.date(changes)
         merging = read_bytes(os.path.join(self.admin, "MERGE_HEAD")).decode().split()
         committed = head and repo.tree_of(head) == tree and not merging
         commit = head if committed else repo.commit(tree, [head or given, *merging], message)

@@ -353,3 +353,16 @@ class Places(InRepo):
         output = self.go()
         self.assertEqual(output.count("uncommitted"), 1)
         self.assertEqual([outcomes(output)["a"], self.out("a")], ["ok", "good\n"])
+
+
+@posix_only
+class Caches(ShellStory):
+    def test_a_quick_edit_of_the_same_size_is_not_hidden_by_compiled_python(self):
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.repo({".gitignore": "__pycache__/\n", "price.py": "CENTS = 0\n"})
+        self.spec("".join(f"""
+            nodes.set{n} = {{ run = "echo 'CENTS = {n}' > price.py", isolate = true, needs = {needs} }}
+            nodes.see{n} = {{ run = ["{{python}}", "-c", "import price; print(price.CENTS)"], needs = "set{n}" }}
+        """ for n, needs in enumerate([[], ["see1"], ["see2"]], 1)))
+        self.go()
+        self.assertEqual([self.out(f"see{n}") for n in (1, 2, 3)], ["1\n", "2\n", "3\n"])
