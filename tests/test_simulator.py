@@ -60,13 +60,15 @@ class RandomGraphs(unittest.TestCase):
                 graph, script = random_graph(seed), random_script(seed)
                 one, eight = Session(graph, script), Session(graph, script, slots=8, seed=seed, waves=seed % 5 == 0)
                 endings[one.reason, bool(one.state.rounds)] += 1
-                self.assertEqual(one.reason == "ok", eight.reason == "ok")
                 for session in (one, eight):
                     self.check_limits(session)
                     if session.reason == "ok":
                         self.check_gates(session.schedule.top)
-                        self.assertEqual(one.code(), session.code())
+                if "budget" in (one.reason, eight.reason):
+                    continue  # more slots start more in a candidate that is about to lose, and so spend more
+                self.assertEqual(one.reason == "ok", eight.reason == "ok")
                 if one.reason == "ok":
+                    self.assertEqual(one.code(), eight.code())
                     self.assertEqual(Session(graph, script, events=eight.events).started, [])
         for ending in (("ok", True), ("ok", False), ("failed", True), ("failed", False)):
             self.assertGreater(endings[ending], GRAPHS // 50, "the graphs do not cover this ending")
