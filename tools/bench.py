@@ -55,7 +55,7 @@ def main(argv: list[str]) -> int:
     from ._bench_peers import PEERS, find_peers
 
     args, cases = parse(argv, list(PEERS)), all_cases()
-    if os.name != "posix":
+    if sys.platform == "win32":
         raise geng.GengError("the benchmark needs a POSIX shell and wait4", "run it on Linux, macOS or WSL")
     peers = find_peers([name for name in PEERS if name not in args.without])
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the "
