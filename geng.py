@@ -44,7 +44,7 @@ import sys
 import threading
 import time
 import zlib
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from enum import Enum
@@ -931,25 +931,24 @@ def is_above(graph: Graph, upper: str, lower: str) -> bool:
 def layer(graph: Graph) -> list[str]:
     """Number the waves and put the nodes in their order. Returns a cycle, if there is one."""
     nodes = graph.nodes
-    dependents: dict[str, list[Node]] = {}
+    dependents: defaultdict[Node, list[Node]] = defaultdict(list)
     missing = {}
     for node in nodes.values():
-        if node.needs:
-            missing[node.id] = len(node.needs) + len(node.after)
-            for need in (*node.needs, *node.after):
-                dependents.setdefault(need, []).append(node)
-    done = [node for node in nodes.values() if not node.needs]
-    for node in done:
-        for dependent in dependents.get(node.id, ()):
-            dependent.wave = max(dependent.wave, node.wave + 1)
-            missing[dependent.id] -= 1
-            if not missing[dependent.id]:
+        missing[node] = len(above := (*node.needs, *node.after))
+        for name in above:
+            dependents[nodes[name]].append(node)
+    done = [node for node, count in missing.items() if not count]
+    for node in done:  # in the order of waves, so a node's last need is its deepest
+        for dependent in dependents.get(node, ()):
+            missing[dependent] -= 1
+            if not missing[dependent]:
+                dependent.wave = node.wave + 1
                 done.append(dependent)
     if len(done) < len(nodes):
         import graphlib
 
         try:
-            graphlib.TopologicalSorter({name: nodes[name].needs for name in missing if missing[name]}).prepare()
+            graphlib.TopologicalSorter({node.id: node.needs for node in missing if missing[node]}).prepare()
         except graphlib.CycleError as error:
             return list(error.args[1])
     graph.nodes = {node.id: node for node in sorted(nodes.values(), key=lambda node: node.wave)}
@@ -1284,6 +1283,7 @@ FORMAT = 1  # of the journal; a release that changes what an event means raises 
 Event = dict[str, Any]
 PASSED = ("ok", "idle")
 GREEN = (*PASSED, "excused")
+NOTHING: Mapping[Any, Any] = {}
 
 
 class Result(NamedTuple):
@@ -1356,25 +1356,24 @@ def is_paid(node: Node) -> bool:
 class Row:
     """All that the journal says about one address: `test`, `steps/2` or `steps/2/test`."""
 
-    shape: dict[str, Any]
-    parent: Row | None = None
-    children: Sequence[Row] = ()
-    status = "pending"  # running, a Result's status, or limit, skip, excused, discarded
-    note = ""
-    result: Result | None = None  # the latest
-    started: Event | None = None  # while its job runs
-    opened: Event | None = None  # of a group: its latest `open`
-    sent: Sequence[Event] = ()  # the rounds that were sent back to it
-    rounds = 0  # how many of those count against `max_rounds`
-    redone = 0  # how often a person has asked for it to run again
-    final = False  # its failure ended a run, so it is no longer on its way along a route
-    answer: Event | None = None
-    jobs: tuple[int, ...] = ()  # of an item, or a row inside one: the jobs that move with it
-    known: Mapping[tuple[str, int], Row] = {}  # of a list: every item that it has held, by text and occurrence
-
     def __init__(self, address: str) -> None:
         self.address = address
+        self.shape: dict[str, Any] = {}  # see `outline`
+        self.parent: Row | None = None
+        self.children: Sequence[Row] = ()
         self.dependents: list[Row] = []
+        self.status = "pending"  # running, a Result's status, or limit, skip, excused, discarded
+        self.note = ""
+        self.result: Result | None = None  # the latest
+        self.started: Event | None = None  # while its job runs
+        self.opened: Event | None = None  # of a group: its latest `open`
+        self.sent: Sequence[Event] = ()  # the rounds that were sent back to it
+        self.rounds = 0  # how many of those count against `max_rounds`
+        self.redone = 0  # how often a person has asked for it to run again
+        self.final = False  # its failure ended a run, so it is no longer on its way along a route
+        self.answer: Event | None = None
+        self.jobs: tuple[int, ...] = ()  # of an item, or a row inside one: the jobs that move with it
+        self.known: Mapping[tuple[str, int], Row] = NOTHING  # of a list: every item it has held, by text and occurrence
 
     def sibling(self, name: str) -> str:
         return f"{self.parent.address}/{name}" if self.parent else name
@@ -1433,7 +1432,8 @@ class State:
 
     def on_begin(self, event: Event) -> None:
         """geng starts or resumes the run. `nodes` is there when the spec differs from the last session's."""
-        self.abandon_running()
+        if not (self.stop and self.stop["reason"] == "ok"):
+            self.abandon_running()
         self.session, self.stop, self.jobs_before = event, None, self.jobs
         self.vars = dict(event["vars"])
         if "nodes" in event:
@@ -1771,6 +1771,9 @@ class Code(NamedTuple):
     base: str
 
 
+NO_CODE = Code("", "")
+
+
 class Phase(Enum):
     BLOCKED = "some of its needs are not done"
     QUEUED = "it has a job, which waits for a slot or for a gate"
@@ -1791,44 +1794,41 @@ NOBODY: frozenset[Step] = frozenset()
 
 
 class Step:
-    """A node, or one item of it, in one scope. The class holds the values that `reset` returns it to."""
+    """A node, or one item of it, in one scope."""
 
-    phase = Phase.BLOCKED
-    job: Job | None = None
-    result: Result | None = None  # None, once done: skipped
-    blame = NOBODY  # the steps, at or above it, whose failure or wait keeps its dependents from running
-    pardons = NOBODY  # the steps above it that were excused
-    senders: Sequence[Step] = ()  # the steps that were routed forward to it
-    route: Step | str | None = None  # where its failure goes: a step, WAIT or GOAL
-    limit = ""  # why its failure may not go back again
-    stamp = ""  # what its dependents' results are bound to
-    code: Sequence[Code] = ()  # what it passes on
-    dirt = ""  # a change to the checkout, made at or above it
-    inner: Scope | None = None
-    RESET = ("phase", "job", "result", "blame", "pardons", "senders", "route", "limit", "stamp", "code", "dirt",
-             "inner")
-
-    item: str | None = None
-    ground = ""  # see `ground_of`
-    needs: Sequence[Step] = ()
-    sources: Sequence[Step] = ()
-    after: Sequence[Step] = ()
-    missing = 0  # needs that are not done
-    holds = False  # later waves wait for it
-    rank = 0.0  # seconds from its start to the end of the run, by earlier runs
-
-    def __init__(self, node: Node, scope: Scope, row: Row, order: int) -> None:
-        self.node, self.scope, self.row, self.order = node, scope, row, order
+    def __init__(self, node: Node, scope: Scope, row: Row, order: int, item: str | None = None) -> None:
+        self.node, self.scope, self.row, self.order, self.item = node, scope, row, order, item
+        self.needs: Sequence[Step] = ()
+        self.sources: Sequence[Step] = ()
+        self.after: Sequence[Step] = ()
         self.dependents: list[Step] = []
+        self.missing = 0  # needs that are not done
+        self.holds = False  # later waves wait for it
+        self.rank = 0.0  # seconds from its start to the end of the run, by earlier runs
+        self.ground = ""  # see `ground_of`
+        self.reset()
 
     def reset(self) -> None:
-        for name in self.RESET:
-            self.__dict__.pop(name, None)
+        """Forget all that a round or an answer takes back."""
+        self.phase = Phase.BLOCKED
+        self.job: Job | None = None
+        self.result: Result | None = None  # None, once done: skipped
+        self.blame = NOBODY  # the steps, at or above it, whose failure or wait keeps its dependents from running
+        self.pardons = NOBODY  # the steps above it that were excused
+        self.senders: Sequence[Step] = ()  # the steps that were routed forward to it
+        self.route: Step | str | None = None  # where its failure goes: a step, WAIT or GOAL
+        self.limit = ""  # why its failure may not go back again
+        self.stamp = ""  # what its dependents' results are bound to
+        self.code: Sequence[Code] = ()  # what it passes on
+        self.dirt = ""  # a change to the checkout, made at or above it
+        self.inner: Scope | None = None
 
-    def follow(self, needs: Sequence[Step], sources: Sequence[Step], after: Sequence[Step] = ()) -> None:
-        self.needs, self.sources, self.after, self.missing = needs, sources, after, len(needs) + len(after)
-        for need in (*needs, *after):
-            need.dependents.append(self)
+    def follow(self, others: Sequence[Step]) -> Sequence[Step]:
+        """Wait for `others` to be done."""
+        self.missing += len(others)
+        for other in others:
+            other.dependents.append(self)
+        return others
 
     @property
     def passed(self) -> bool:
@@ -1902,19 +1902,16 @@ def outermost(step: Step) -> Step:
 class Job:
     """One piece of work for the runner, who ends it with an `end` or `open` event and `Schedule.finish`."""
 
-    number = 0
-    attempt = 1
-    about = ""
-    why = ""  # it has to run
-    sources: Sequence[Code] = ()  # to merge, in this order
-    sent: Event | None = None  # the round that it serves
-    cause: Sequence[Result] = ()
-    parts: Sequence[Step] = ()  # JOIN: the steps that make the result
-    culprits: Sequence[Step] = ()  # JOIN: the steps that make it a failure
-    slotted = False
-
     def __init__(self, step: Step, task: Task, key: str) -> None:
         self.step, self.task, self.key = step, task, key
+        self.number, self.attempt, self.slotted = 0, 1, False
+        self.about = ""  # see `Result`
+        self.why = ""  # it has to run
+        self.sources: Sequence[Code] = ()  # to merge, in this order
+        self.sent: Event | None = None  # the round that it serves
+        self.cause: Sequence[Result] = ()
+        self.parts: Sequence[Step] = ()  # JOIN: the steps that make the result
+        self.culprits: Sequence[Step] = ()  # JOIN: the steps that make it a failure
 
 
 def recipe_of(step: Step) -> str:
@@ -2077,9 +2074,11 @@ def add_nodes(scope: Scope, nodes: Iterable[Node], rows: Mapping[str, Row], wave
     prefix, named = f"{scope.owner.row.address}/" if scope.owner else "", scope.named
     for order, node in enumerate(nodes):
         step = named[node.id] = Step(node, scope, rows[prefix + node.id], order)
-        if node.needs:
-            step.follow([named[name] for name in node.needs], [named[name] for name in node.sources],
-                        [named[name] for name in node.after if name in named])
+        step.needs = step.follow([named[name] for name in node.needs])
+        if node.sources:
+            step.sources = [named[name] for name in node.sources]
+        if node.after:
+            step.after = step.follow([named[name] for name in node.after if name in named])
         if waves or (node.gate and not node.standby):
             step.holds = True
             scope.holders[node.wave] += 1
@@ -2092,10 +2091,10 @@ def add_items(scope: Scope, owner: Step, items: Sequence[str]) -> None:
     node, last = item_node(owner.node), owner.row.result
     scope.named, scope.open_wave = owner.scope.named, MAX_NODES
     for order, item in enumerate(items):
-        step = Step(node, scope, owner.row.children[order], order)
-        step.item = item
+        step = Step(node, scope, owner.row.children[order], order, item)
         if node.join == "chain" and order:
-            step.follow(scope.steps[-1:], scope.steps[-1:] if node.carries_code else ())
+            step.needs = step.follow(scope.steps[-1:])
+            step.sources = step.needs if node.carries_code else ()
         lost_race = node.join == "first" and scope.decided and last and last.winner not in (0, order + 1)
         if not lost_race:
             scope.steps.append(step)
@@ -2109,10 +2108,11 @@ def inherit(step: Step) -> None:
         step.code = list(dict.fromkeys(code for source in step.sources for code in source.code)) or [scope.base]
     if scope.owner:
         step.dirt = scope.owner.dirt
+    troubled = False
     for need in (*step.needs, *step.after):
-        if need.pardons or need.dirt:
-            step.pardons, step.dirt = step.pardons | need.pardons, step.dirt or need.dirt
-    if blames := {need.blame for need in step.needs if need.blame}:
+        if need.blame or need.pardons or need.dirt:
+            step.pardons, step.dirt, troubled = step.pardons | need.pardons, step.dirt or need.dirt, True
+    if troubled and (blames := {need.blame for need in step.needs if need.blame}):
         step.blame = blames.pop() if len(blames) == 1 and not step.pardons else NOBODY.union(*blames) - step.pardons
         step.senders = sorted((other for other in step.blame if other.route is step), key=lambda other: other.order)
 
@@ -2306,7 +2306,9 @@ class Schedule:
         durations, owner = self.options.durations, scope.owner
         beyond = max((step.rank for step in owner.dependents), default=0.0) if owner else 0.0
         for step in reversed(scope.steps):
-            after = max([other.rank for other in step.dependents]) if step.dependents else beyond
+            after = beyond
+            for other in step.dependents:
+                after = other.rank if other.rank > after else after
             step.rank = after + durations.get(step.row.address, 0.01)
         self.due += [step for step in scope.steps if not step.missing]
 
@@ -2860,12 +2862,12 @@ def mermaid(graph: Graph, prefix: str) -> Iterator[str]:
         yield from (f'  {ids[node.id]} -.->|"{name}"| {ids[target]}' for name, target in node.on.items())
 
 
-def add_usage(total: Json, result: Result, paid: bool) -> None:
+def add_usage(usage: Json, result: Result, paid: bool) -> None:
     for name in ("usd", "input_tokens", "output_tokens"):
         if name in result.usage:
-            total[name] = round(total.get(name, 0) + result.usage[name], 9)
+            usage[name] = round(usage.get(name, 0) + result.usage[name], 9)
     if "usd" not in result.usage and (result.usage or (paid and result.seconds is not None)):
-        total["unpriced"] = total.get("unpriced", 0) + 1
+        usage["unpriced"] = usage.get("unpriced", 0) + 1
 
 
 def details(news: News, result: Result) -> Iterator[str]:
@@ -2986,29 +2988,26 @@ def next_commands(state: State, ending: str, command: Callable[..., str]) -> lis
     return [{"command": line, "purpose": purpose} for line, purpose in steps]
 
 
-def totals(state: State, jobs: Iterable[Result]) -> dict[str, Json]:
-    """Processes, seconds and usage by address. A group's include its steps', and "" has the whole run's."""
-    found: dict[str, Json] = {"": {"runs": 0, "seconds": 0.0, "usage": {}}}
+def total(state: State, jobs: Iterable[Result]) -> Json:
+    """The processes, seconds and usage of some jobs."""
+    usage: Json = {}
+    runs, seconds = 0, 0.0
     for result in jobs:
-        if result.seconds is None:
-            continue
-        address, row = result.node, state.rows.get(result.node)
-        paid = bool(row and "paid" in row.shape)
-        while True:
-            total = found.get(address) or found.setdefault(address, {"runs": 0, "seconds": 0.0, "usage": {}})
-            total["runs"] += 1
-            total["seconds"] += result.seconds
-            if paid or result.usage:
-                add_usage(total["usage"], result, paid)
-            if not address:
-                break
-            address = address.rpartition("/")[0]
-    return found
+        if result.seconds is not None:
+            runs, seconds, row = runs + 1, seconds + result.seconds, state.rows.get(result.node)
+            if (paid := bool(row and "paid" in row.shape)) or result.usage:
+                add_usage(usage, result, paid)
+    return {"runs": runs, "seconds": seconds, "usage": usage}
 
 
-def describe_nodes(state: State, ending: str, sums: Mapping[str, Json]) -> dict[str, Json]:
+def describe_nodes(state: State, ending: str, jobs: Iterable[Result]) -> dict[str, Json]:
     """`state.json`, and `nodes` in `status --json`. A result that is out of date is not shown."""
-    nodes, nothing = {}, {"runs": 0, "seconds": 0.0, "usage": {}}
+    nodes, under = {}, defaultdict(list)  # a group's jobs include its steps'
+    for job in jobs:
+        address = job.node
+        while address:
+            under[address].append(job)
+            address = address.rpartition("/")[0]
     for row in flatten(state.top):
         status = "stopped" if row.status == "running" and ending != "running" else row.status
         result = row.result if status not in ("pending", "skip", "running") else None
@@ -3017,7 +3016,7 @@ def describe_nodes(state: State, ending: str, sums: Mapping[str, Json]) -> dict[
             "name": (result and result.name) or None, "attempts": result.attempt if result else 0,
             "rounds": row.rounds, "commit": (result and result.commit) or None,
             "note": row.note or (result.brief if result else ""),
-            "job": result.job if result else row.started and row.started["job"], **sums.get(row.address, nothing),
+            "job": result.job if result else row.started and row.started["job"], **total(state, under[row.address]),
         }
     return nodes
 
@@ -3150,16 +3149,16 @@ def time_left(todo: Sequence[Step], elapsed: Mapping[str, float], options: Optio
     return max(work / options.slots, path)
 
 
-def render_frame(running: Sequence[Running], done: int, total: int, left: float, size: tuple[int, int]) -> list[str]:
+def render_frame(running: Sequence[Running], done: int, steps: int, left: float, size: tuple[int, int]) -> list[str]:
     """The live view: what is running, over a progress bar."""
     width, room = max(size[0] - 1, 1), max(min(size[1] - 3, 12), 0)
     shown = running if len(running) <= room else running[:max(room - 1, 0)]
     lines = list(align([(f"  > {each.address[-max(width // 2, 8):]}", format_seconds(each.seconds),
                          f"round {each.round}" * bool(each.round), each.line.expandtabs(2)) for each in shown]))
     lines += [f"  > and {len(running) - len(shown)} more"] * (len(shown) < len(running) and room > 0)
-    text = f"{done}/{total}" + (f"  about {format_seconds(left)} left" if left else "")
+    text = f"{done}/{steps}" + (f"  about {format_seconds(left)} left" if left else "")
     cells = min(30, width - len(text) - 5)
-    bar = f"[{'#' * (cells * done // total):<{cells}}] " if cells >= 5 else ""
+    bar = f"[{'#' * (cells * done // steps):<{cells}}] " if cells >= 5 else ""
     return [line[:width] for line in [*lines, f"  {bar}{text}"]]
 
 
@@ -3175,14 +3174,12 @@ BINARY = getattr(os, "O_BINARY", 0)
 class Child:
     """A process that geng starts. Every process below it inherits `token` as $GENG_JOB, and is found by that."""
 
-    pid = 0
-    exit = 0
-    lingers = False  # something still held its output open when it ended
-    handle: Any = None
-
     def __init__(self, command: Command, stdin: str, feed: Callable[[int, bytes], None]) -> None:
         self.command, self.stdin, self.feed = command, stdin, feed
         self.token = command.env["GENG_JOB"]
+        self.pid = self.exit = 0
+        self.lingers = False  # something still held its output open when it ended
+        self.handle: Any = None
 
 
 # macOS makes a pipe and marks it private in two steps. A node started between them would hold it open.
@@ -3571,7 +3568,7 @@ encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).enco
 def read_bytes(path: str | Path, most: int = -1, *, from_end: bool = False) -> bytes:
     """Up to `most` bytes of a file; none if it does not exist."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0 if most < 0 else -1) as file:
             if from_end:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - most))
             return file.read(most)
@@ -3628,15 +3625,16 @@ def hash_file(path: str) -> str:
 
 
 def holds(path: str, result: Result) -> bool:
-    """Whether a file is a result's output, byte for byte. One that is untouched since then is not read."""
+    """Whether a file is a result's output, byte for byte. A large one that is untouched since then is not read."""
     try:
         stat = os.stat(path)
     except OSError:
         return False
     if stat.st_size != result.size or not result.size:
         return stat.st_size == result.size
-    untouched = result.size > CHUNK and max(stat.st_mtime, stat.st_ctime) < result.time + 0.02
-    return untouched or hash_file(path) == result.sha
+    if result.size <= CHUNK:
+        return hashlib.sha256(read_bytes(path)).hexdigest()[:32] == result.sha
+    return max(stat.st_mtime, stat.st_ctime) < result.time + 0.02 or hash_file(path) == result.sha
 
 
 def files_under(root: str, folder: str = "") -> Iterator[str]:
@@ -3899,7 +3897,7 @@ class Run:
     def summarize(self) -> Json:
         """`describe` without the lists of nodes, jobs and rounds."""
         state = self.state
-        return describe_run(state, self.status, self.store.command) | totals(state, state.results.values())[""]
+        return describe_run(state, self.status, self.store.command) | total(state, state.results.values())
 
     def describe(self) -> Json:
         """The run as `status --json` prints it."""
@@ -3909,9 +3907,8 @@ class Run:
             Result("end", now, row.address, start["job"], "", "running" if status == "running" else "stopped",
                    attempt=start["attempt"], seconds=now - start["time"])
             for row in state.rows.values() if (start := row.started))]
-        sums = totals(state, jobs)
-        run = describe_run(state, status, self.store.command) | sums[""] | {"ended": now}
-        nodes = describe_nodes(state, status, sums)
+        run = describe_run(state, status, self.store.command) | total(state, jobs) | {"ended": now}
+        nodes = describe_nodes(state, status, jobs)
         for row in flatten(state.top):
             node = nodes[row.address]
             node |= {name: value for name, value in row.shape.items() if name not in ("graph", "exits")}
@@ -3967,13 +3964,18 @@ class Run:
             link.unlink()
         write_file(store.path("latest"), self.id.encode())
 
+    def hide_output(self, address: str) -> str:
+        """Take a node's file out of `out/`, and return its path."""
+        if os.access(view := self.view(address), os.F_OK):
+            discard(view)
+        return view
+
     def show_output(self, address: str, job: int, size: int) -> None:
         """Put a job's stdout in `out/`. A large one is linked there, and any other copied as a spare."""
-        view, source = self.view(address), self.file(address, job)
-        if os.access(view, os.F_OK):
-            discard(view)  # it may be a link to an earlier job's
+        view = self.hide_output(address)  # it may be a link to an earlier job's
         if size <= CHUNK:
-            return write_file(view, read_bytes(source) if size else b"")
+            return write_file(view, read_bytes(self.file(address, job)) if size else b"")
+        source = self.file(address, job)
         with suppress(OSError):
             if size > 16 * CHUNK and SHELL != "cmd":  # there `discard` may empty a view
                 return os.link(source, view)
@@ -3989,8 +3991,7 @@ class Run:
         return path
 
     def write_state(self) -> None:
-        nodes = describe_nodes(self.state, "" if self.state.stop else "running",
-                               totals(self.state, self.state.results.values()))
+        nodes = describe_nodes(self.state, "" if self.state.stop else "running", self.state.results.values())
         replace_file(self.store.path("state.json"), [encode_json(nodes).encode()])
 
     def write_durations(self) -> None:
@@ -4036,15 +4037,12 @@ def own_environment() -> dict[str, str]:
 class Capture:
     """The output of one job. Each file is made when there is something to put in it."""
 
-    size = 0
-    recent = b""
-    stream = 0  # the last one that the log shows
-    sha: Any = None
-
     def __init__(self, run: Run, address: str, job: int) -> None:
         self.run, self.address, self.job = run, address, job
         self.fds: dict[int, int] = {}
-        self.unlogged = ""
+        self.size, self.recent, self.unlogged = 0, b"", ""
+        self.sha: Any = None
+        self.stream = 0  # the last one that the log shows
 
     def note(self, text: str) -> None:
         self.unlogged += "\n" * (self.stream > 0 and not self.recent.endswith(b"\n")) + text + "\n"
@@ -4652,16 +4650,22 @@ def count_killed(run: Run) -> None:
             run.state.record("alive", node=start["node"], usage=usage)
 
 
-def void_lost(run: Run, repo: Repo | None) -> None:
-    """Set aside each result whose output or commit is beyond restoring."""
-    results = [row.result for row in run.state.rows.values() if row.result and (row.result.size or row.result.commit)]
-    commits = {result.commit for result in results if result.commit}
-    found = repo.git("cat-file", "--batch-check", stdin="\n".join(commits) + "\n") if repo and commits else ""
-    present = {"", *re.findall(r"(?m)^(\w+) commit", found)}
-    for result in results:
-        paths = (run.file(result.node, result.job), run.view(result.node))
-        if result.commit not in present or (result.size and not any(holds(path, result) for path in paths)):
-            run.state.record("void", node=result.node, why="lost")
+def without_view(run: Run) -> list[Result]:
+    """The results whose file in `out/` is missing or altered."""
+    return [result for row in run.state.rows.values()
+            if (result := row.result) and not holds(run.view(row.address), result)]
+
+
+def void_lost(run: Run, repo: Repo | None, unseen: Iterable[Result]) -> None:
+    """Set aside each result whose output or commit is beyond restoring. `unseen` are those `without_view`."""
+    lost = [result for result in unseen if result.size and not holds(run.file(result.node, result.job), result)]
+    if results := [row.result for row in run.state.rows.values() if row.result and row.result.commit]:
+        commits = "".join({result.commit + "\n" for result in results})
+        found = repo.git("cat-file", "--batch-check", stdin=commits) if repo else ""
+        present = set(re.findall(r"(?m)^(\w+) commit", found))
+        lost += [result for result in results if result.commit not in present]
+    for address in dict.fromkeys(result.node for result in lost):
+        run.state.record("void", node=address, why="lost")
 
 
 def author_of(row: Row, state: State) -> Row:
@@ -4704,15 +4708,14 @@ def adopt_commits(run: Run, repo: Repo) -> None:
         run.store.notes.append(f"your commit {commit[:10]} on {address} is now the code of {row.address}")
 
 
-def restore_views(run: Run) -> None:
+def restore_views(run: Run, unseen: Iterable[Result]) -> None:
+    for result in unseen:
+        if run.state.rows[result.node].status != "skip" and run.edge(result):
+            run.show_output(result.node, result.job, result.size)
     logs = set(os.listdir(run.store.path("log"))) if os.path.isdir(run.store.path("log")) else ()
-    for row in run.state.rows.values():
-        if not (result := row.result) or row.status == "skip":
-            continue
-        if not holds(run.view(row.address), result) and run.edge(result):
-            run.show_output(row.address, result.job, result.size)
-        if flat(row.address) + ".log" not in logs and result.seconds is not None:
-            write_file(run.log(row.address), f"exit: {result.exit}\n{run.tail(row.address, result.job)}\n".encode())
+    for address, row in run.state.rows.items():
+        if flat(address) + ".log" not in logs and (ran := row.result) and ran.seconds is not None:
+            write_file(run.log(address), f"exit: {ran.exit}\n{run.tail(address, ran.job)}\n".encode())
 
 
 def restore_outs(run: Run) -> None:
@@ -4939,18 +4942,17 @@ class Site:
 class Work:
     """One job, from its start to its `end` event, which `end` gathers the fields of."""
 
-    child: Child | None = None  # while its process runs
-    deadline = 0.0  # when the runner next has to act on that process, or end a pause
-    since = 0.0  # when that process started
-    timed_out = cancelled = asked_to_stop = has_views = False
-    code = Code("", "")
-    mishap = ""  # its result stands, but could not be delivered
-
     def __init__(self, job: Job, site: Site) -> None:
         self.job, self.step, self.node, self.site, self.run = job, job.step, job.step.node, site, site.run
         self.address = job.step.row.address
         self.capture = Capture(site.run, self.address, job.number)
         self.end: dict[str, Any] = {"node": self.address, "job": job.number, "key": job.key, "status": "ok"}
+        self.code = NO_CODE
+        self.child: Child | None = None  # while its process runs
+        self.since = 0.0  # when that process started
+        self.deadline = 0.0  # when the runner next has to act on that process, or end a pause
+        self.timed_out = self.cancelled = self.asked_to_stop = False
+        self.mishap = ""  # its result stands, but could not be delivered
         self.steps = self.perform()
 
     def do(self) -> Waiting[None]:
@@ -5000,8 +5002,7 @@ class Work:
             capture.note(f"exit: {end.get('exit', 0)} {end.get('note', '')}".rstrip() if end["status"] != "stopped"
                          else "stopped by geng")
         capture.close()
-        if capture.size or not self.has_views:
-            self.run.show_output(self.address, job.number, capture.size)
+        self.run.show_output(self.address, job.number, capture.size)
         if capture.size:
             end.update(size=capture.size, sha=capture.sha.hexdigest()[:32])
         if job.attempt > 1:
@@ -5054,7 +5055,7 @@ class Work:
         try:
             yield Spawn(child, self.node.timeout)
         except (OSError, ValueError) as error:
-            self.open_views(command)
+            self.open_log(command)
             raise cannot_start(error, command, self.node) from None
         self.end["seconds"] = round(self.end.get("seconds", 0) + time.monotonic() - self.since, 4)
         if child.lingers or self.asked_to_stop or self.node.carries_code:
@@ -5067,12 +5068,11 @@ class Work:
             raise Stopped
         return child.exit
 
-    def open_views(self, command: Command) -> None:
-        """Start the log and the output's view. The runner calls this once no slot has to wait for it."""
+    def open_log(self, command: Command) -> None:
+        """Start the log, and withdraw the earlier output. The runner calls this once no slot has to wait for it."""
         self.capture.note(f"argv: {quote_words(command.shown)}\ncwd: {command.cwd}")
         self.capture.flush()
-        self.run.show_output(self.address, self.job.number, 0)
-        self.has_views = True
+        self.run.hide_output(self.address)
 
     def run_aside(self, argv: Sequence[str], step: Step, code: Code, cwd: str) -> Waiting[tuple[int, str]]:
         """Run a `setup` or a `score` in a step's worktree. Its output is kept as stderr, since it is no edge."""
@@ -5224,7 +5224,7 @@ class Opening(Work):
         if moved := [row.address for row, address in before.items() if row.address != address]:
             for address in moved:
                 discard(self.run.log(address))
-            restore_views(self.run)
+            restore_views(self.run, without_view(self.run))
         self.end.clear()
         yield from ()
 
@@ -5327,6 +5327,63 @@ def publish(repo: Repo, step: Step, commit: str) -> str:
 # ======================================================================================================================
 
 TICK = 0.1  # seconds between looks at the clock
+BREATH = 0.01  # news that follows other news this closely is told in one go
+
+
+class Narrator:
+    """Turns a schedule's news into the console's lines, and its running jobs into the live view."""
+
+    def __init__(self, site: Site, schedule: Schedule, console: Console) -> None:
+        self.site, self.run, self.schedule, self.console = site, site.run, schedule, console
+        self.waves = Counter(step.node.wave for step in schedule.top.steps)  # those not announced yet
+
+    def tell(self) -> None:
+        lines, run = self.console.lines, self.run
+        while run.store.notes:
+            lines.append(f"note: {run.store.notes.popleft()}")
+        for news in self.schedule.news:
+            if count := self.waves.pop(wave := outermost(news.step).node.wave, 0):
+                lines.append(f"wave {wave + 1}  ({count} node(s), {self.schedule.options.slots} at a time)")
+            if news.word != "start":
+                lines.append(announce(news, self.log))
+            if news.word == "fail" and news.result and not news.step.row.children:
+                lines += self.explain(news, news.result)
+        self.schedule.news.clear()
+        self.console.show()
+
+    def log(self, address: str) -> str:
+        return self.run.shown(self.run.log(address))
+
+    def explain(self, news: News, failure: Result) -> Iterator[str]:
+        yield from (f"       | {line[:300]}" for line in last_lines(self.run.tail(failure.node, failure.job), 10))
+        in_worktree = news.step.node.gate and failure.given and not failure.refused
+        if in_worktree and not (failure.name or news.route or setup_command(news.step, self.site)):
+            yield ("       note: a new worktree has no ignored files (node_modules, .venv); if the gate needs them, "
+                   "add `setup` to [settings]")
+
+    def draw(self, works: Iterable[Work]) -> None:
+        steps, now = list(leaves(self.schedule.top)), time.monotonic()
+        running = [Running(work.address, now - work.since, work.step.row.rounds,
+                           "".join(last_lines(work.capture.recent.decode(errors="replace"), 1))) for work in works]
+        todo = [step for step in steps if step.phase is not Phase.DONE]
+        left = time_left(todo, {each.address: each.seconds for each in running}, self.schedule.options)
+        size = (80, 24)
+        with suppress(OSError):
+            size = (os.get_terminal_size().columns or 80, os.get_terminal_size().lines or 24)
+        self.console.show(render_frame(running, len(steps) - len(todo), len(steps), left, size))
+
+
+class Chore:
+    """Something to do at a tick, with a `rest` before each time. It gets at most a fiftieth of the run's time."""
+
+    def __init__(self, do: Callable[[], None], rest: float) -> None:
+        self.do, self.rest, self.due = do, rest, time.monotonic() + rest
+
+    def do_if_due(self, now: float) -> None:
+        if now >= self.due:
+            began = time.monotonic()
+            self.do()
+            self.due = now + max(min(50 * (time.monotonic() - began), 30), self.rest)  # Ctrl-Z can stretch one
 
 
 class Runner:
@@ -5343,11 +5400,13 @@ class Runner:
         self.signals: list[int] = []
         self.signals_seen = 0
         self.finished: set[str] = set()  # tokens of ended processes that may have left others behind
-        self.alarm = self.heard = 0.0
+        self.alarm = self.heard = self.told = 0.0
         self.synced = 0
-        self.chores = dict.fromkeys((self.sweep, self.sync), time.monotonic() + 0.25)
+        self.narrator = Narrator(site, schedule, console)
+        self.chores = [Chore(self.sweep, 0.25), Chore(self.sync, 0.25)]
+        if console.live:
+            self.chores.append(Chore(lambda: self.narrator.draw(self.owners.values()), TICK / 2))
         self.branches = site.repo.branches() if site.maybe_repo and self.state.results else {}
-        self.waves = Counter(step.node.wave for step in schedule.top.steps)  # those not announced yet
         self.asks = sys.stdin.isatty() and sys.stdout.isatty()
         self.questions: deque[Step] = deque()
 
@@ -5386,7 +5445,10 @@ class Runner:
             self.works[work] = None
             self.advance(work)
         self.run.save()
-        self.report()
+        if self.works and time.monotonic() < self.told + BREATH:
+            self.alarm = min(self.alarm, self.told + BREATH)
+        else:
+            self.report()
         return bool(self.works or (self.console.paused and not self.signals))
 
     def follow_schedule(self) -> None:
@@ -5451,7 +5513,7 @@ class Runner:
     def wait(self) -> None:
         while self.spawned:
             child = self.spawned.pop()
-            self.owners[child].open_views(child.command)
+            self.owners[child].open_log(child.command)
         ended: list[Child] = []
         while not (ended or self.returns or len(self.signals) > self.signals_seen):
             ended = self.children.wait(max(left := self.alarm - time.monotonic(), 0))
@@ -5479,11 +5541,10 @@ class Runner:
         self.run.store.note_running(self.run.id)
         self.run.take_views()
         os.makedirs(self.site.usage, exist_ok=True)
-        restore_views(self.run)
+        restore_views(self.run, without_view(self.run))
         restore_outs(self.run)
         for each in self.works:
             each.capture.reopen_log()
-            each.has_views = False
 
     def tick(self, now: float) -> None:
         self.alarm = now + TICK
@@ -5501,13 +5562,8 @@ class Runner:
             if left <= 0:
                 self.schedule.stop("budget", f"budget: seconds = {limit:g} is used up")
                 self.cancel(self.works)
-        for chore, due in self.chores.items():
-            if now >= due:  # each takes at most a hundredth of the time
-                began = time.monotonic()
-                chore()
-                self.chores[chore] = now + max(100 * (time.monotonic() - began), 0.25)
-        if self.console.live:
-            self.draw(now)
+        for chore in self.chores:
+            chore.do_if_due(now)
 
     def expire(self, work: Work) -> None:
         work.deadline = 0.0
@@ -5561,28 +5617,13 @@ class Runner:
 
     def report(self) -> None:
         """Tell the console what has happened, and put the next question."""
-        lines, run = self.console.lines, self.run
-        while run.store.notes:
-            lines.append(f"note: {run.store.notes.popleft()}")
         for news in self.schedule.news:
-            step, result = news.step, news.result
-            if count := self.waves.pop(wave := outermost(step).node.wave, 0):
-                lines.append(f"wave {wave + 1}  ({count} node(s), {self.schedule.options.slots} at a time)")
-            if news.word == "start":
-                continue
-            lines.append(announce(news, lambda address: run.shown(run.log(address))))
-            if news.word == "skip" and os.path.exists(run.view(step.row.address)):
-                os.unlink(run.view(step.row.address))
-            if news.word == "fail" and result and not step.row.children:
-                lines += (f"       | {line[:300]}" for line in last_lines(run.tail(result.node, result.job), 10))
-                in_worktree = step.node.gate and result.given and not result.refused
-                if in_worktree and not (result.name or news.route or setup_command(step, self.site)):
-                    lines.append("       note: a new worktree has no ignored files (node_modules, .venv); if the gate "
-                                 "needs them, add `setup` to [settings]")
             if news.word == "waiting" and self.asks:
-                self.questions.append(step)
-        self.schedule.news.clear()
-        self.console.show()
+                self.questions.append(news.step)
+            elif news.word == "skip" == news.step.row.status:
+                self.run.hide_output(news.step.row.address)
+        self.narrator.tell()
+        self.told = time.monotonic()
         if self.questions and not (self.console.paused or self.schedule.stopped):
             self.put_question(self.questions.popleft())
 
@@ -5605,18 +5646,6 @@ class Runner:
         self.console.show([])
         self.console.paused = True
         self.in_thread(partial(interview, step.row.address, self.run.ask(step.row.address)), answered)
-
-    def draw(self, now: float) -> None:
-        steps = list(leaves(self.schedule.top))
-        running = [Running(work.address, now - work.since, work.step.row.rounds,
-                           "".join(last_lines(work.capture.recent.decode(errors="replace"), 1)))
-                   for work in self.owners.values()]
-        todo = [step for step in steps if step.phase is not Phase.DONE]
-        left = time_left(todo, {each.address: each.seconds for each in running}, self.schedule.options)
-        size = (80, 24)
-        with suppress(OSError):
-            size = (os.get_terminal_size().columns or 80, os.get_terminal_size().lines or 24)
-        self.console.show(render_frame(running, len(steps) - len(todo), len(steps), left, size))
 
 
 class Rehearsal(Site):
@@ -5643,7 +5672,7 @@ class Rehearsal(Site):
             schedule.news.clear()
             if not job:
                 return
-            address, code = job.step.row.address, job.sources[0] if job.sources else Code("", "")
+            address, code = job.step.row.address, job.sources[0] if job.sources else NO_CODE
             try:
                 yield from self.preview(job, code)
             except Refusal as refusal:
@@ -5692,7 +5721,7 @@ class Session:
         self.redo = node_list("--redo", args.redo, {**self.run.state.rows, **self.graph.nodes})
         self.minutes = args.max_minutes or self.run.state.session.get("minutes")
 
-    def begin(self) -> None:
+    def begin(self, unseen: Iterable[Result]) -> None:
         """Record the start of the session, and whatever has changed since the last one."""
         state, repo, graph = self.run.state, self.repo, self.graph
         count_killed(self.run)
@@ -5706,7 +5735,7 @@ class Session:
             fields |= {"base": repo.resolve(graph.settings.base_ref), "checkout": state.checkout and repo.fingerprint()}
         state.record("begin", pid=os.getpid(), birth=birth(os.getpid()), version=self.version, vars=self.vars,
                      goal=graph.vars.get("goal", ""), minutes=self.minutes, **fields)
-        void_lost(self.run, repo)
+        void_lost(self.run, repo, unseen)
         if repo and state.results:
             adopt_commits(self.run, repo)
         again = [] if self.args.resume else self.only
@@ -5744,7 +5773,7 @@ class Session:
                 yield f"note: nodes in worktrees will not see your uncommitted changes to {listing(sorted(edits), 3)}"
 
     def rehearse(self) -> int:
-        self.begin()
+        self.begin(without_view(self.run))
         print_lines([*self.notes(), "dry run: nothing is started or written",
                      *Rehearsal(self.run, self.repo).rehearse(self.schedule())])
         return 0
@@ -5761,9 +5790,9 @@ class Session:
         settled = bool(run.state.stop and not killed_run and self.version == run.state.session["version"])
         store.note_running(run.id)
         run.take_views()
-        restore_views(run)
+        restore_views(run, unseen := without_view(run))
         restore_outs(run)  # before the checkout is compared
-        self.begin()
+        self.begin(unseen)
         restore_outs(run)  # those that the spec has gained
         console.lines += self.notes()
         run.save()
