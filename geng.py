@@ -134,6 +134,7 @@ MAX_PROMPT_BYTES = 16 << 20
 NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,99}"
 HUMAN, WAIT, GOAL = "human", "@wait", "@goal"
 OWN_FAILURES = ("denied", "conflict", "limit", "reject")
+ACCIDENTS = ("", "denied", "conflict")  # the failures that --resume tries again; any other name is a verdict
 DEP_PARTS = ("path", "exit", "branch", "worktree", "commit")  # {dep_path} and so on
 CODE_PARTS = DEP_PARTS[2:]
 OWN_VARIABLE = re.compile("GENG_(NODE|OUT|ROOT|RUN|RUN_DIR|JOB|ATTEMPT|ROUND|CAUSE|USAGE|USAGE_DIR|BRANCH|BASE|TREE"
@@ -352,6 +353,11 @@ class Node(Table):
         return self.writes is not None or self.must_change
 
     @property
+    def competes(self) -> bool:
+        """Whether only one of its items counts."""
+        return self.join in ("first", "best")
+
+    @property
     def is_group(self) -> bool:
         return bool(self.each or self.graph)
 
@@ -560,9 +566,9 @@ def scan_quotes(code: str, strings: str, bare: str, beyond: str) -> list[str]:
 
     `bare` matches a HOLE that has nothing beside it to spoil the quotes that its value will get.
     """
-    plain = re.split(beyond, code, maxsplit=1)[0]
+    followed = re.split(beyond, code, maxsplit=1)[0]
     places = [token[0][0] if token[1] else BARE if token[2] else UNSAFE
-              for token in re.finditer(rf"({strings})|({bare})|\0", plain) for _ in range(token[0].count(HOLE))]
+              for token in re.finditer(rf"({strings})|({bare})|\0", followed) for _ in range(token[0].count(HOLE))]
     return places + [UNSAFE] * (code.count(HOLE) - len(places))
 
 
@@ -596,7 +602,8 @@ def embed(field: Field, value: str, language: str, place: str, code: str) -> str
     if language == "powershell" and place != UNSAFE:
         if place == '"':
             return re.sub(r'[`$"\u201c-\u201e]', r"`\g<0>", value)
-        return (lambda text: text if place else f"'{text}'")(re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", value))
+        doubled = re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", value)
+        return doubled if place else f"'{doubled}'"
     plain = re.fullmatch(r"\w+|[-+]?\d+(\.\d+)?" if language in ("python", "script") else r"[\w./:@+-]+", value)
     holds_value = language == "shell" and re.search(r"\b_(\b|geng)", value)  # bash's arithmetic would run that variable
     if plain and not holds_value and not re.search(rf"""<<-?\s*['"\\]?{re.escape(value)}\b""", code):
@@ -860,6 +867,10 @@ class Reader:
                 self.error(f"{where}.skills", f"no skill `{name}`",
                            f"write skills/{name}.md beside the spec, or .claude/skills/{name}/SKILL.md")
             node.skill_text += re.sub(r"(?s)\A--- *\n.*?\n--- *\n", "", text or "").strip() + "\n\n"
+        self.resolve_exits(graph, node)
+
+    def resolve_exits(self, graph: Graph, node: Node) -> None:
+        where = "nodes." + node.id
         if accepted := node.ok_exit or (node.program and node.program.ok_exit):
             codes = [self.exit_code(graph, f"{where}.ok_exit", each) for each in accepted]
             node.ok_codes = sorted(codes if any(type(each) is int for each in accepted) else [0, *codes])
@@ -992,11 +1003,10 @@ def check_references(graph: Graph, node: Node, reader: Reader) -> None:
         reader.error(f"{where}.join", "`join` needs a list to join", "add `each`, or remove `join`")
     if node.score and node.join != "best":
         reader.error(f"{where}.score", "nothing would use this score", 'add join = "best", or remove `score`')
-    competes = node.join in ("first", "best")
-    if node.isolate is False and (node.has_policy or competes or node.given.get("from")):
+    if node.isolate is False and (node.has_policy or node.competes or node.given.get("from")):
         reader.error(f"{where}.isolate", "`writes`, `must_change`, `from` and competing items need a worktree",
                      "remove isolate = false")
-    if competes:
+    if node.competes:
         node.isolate = True
 
 
@@ -1415,6 +1425,11 @@ class State:
         self.spent: dict[str, float] = {"runs": 0, "seconds": 0, "usd": 0, "tokens": 0}
         self.time = 0.0
         self.unsaved: list[Event] = []
+
+    @property
+    def has_worked(self) -> bool:
+        """Whether this session has had a job."""
+        return self.jobs > self.jobs_before
 
     def record(self, kind: str, **fields: Any) -> None:
         """Apply a new event, and queue it for the journal. It is dated `self.time`, which the runner keeps."""
@@ -2036,6 +2051,11 @@ def staleness(job: Job, state: State) -> str:
         return "the base moved" if step.node.carries_code else "the checkout changed"
     if result.status != "fail":
         return {"stopped": "it was interrupted", "waiting": "it waits for an answer"}.get(result.status, "")
+    return why_retry(step, result, state)
+
+
+def why_retry(step: Step, result: Result, state: State) -> str:
+    """Why a failure whose key still matches is tried again, or "" when it stands."""
     if not step.node.carries_code and result.job < step.scope.opened:
         return "the checkout may have changed"
     if result.job > state.jobs_before:
@@ -2045,9 +2065,8 @@ def staleness(job: Job, state: State) -> str:
                        for owner in owners_of(step) if route is None)]
     if WAIT in routes or (GOAL in routes and result.job <= state.goal_job):
         return "it was parked" if WAIT in routes else "the goal changed"
-    verdict = result.name not in ("", "denied", "conflict")
     unfinished = not step.row.final and (route or (is_plain(step, result) and result.attempt <= step.node.retries))
-    return "" if verdict or limit or unfinished or step.scope.decided else "it failed"
+    return "" if result.name not in ACCIDENTS or limit or unfinished or step.scope.decided else "it failed"
 
 
 def pardons_of(step: Step) -> frozenset[Step]:
@@ -2245,7 +2264,7 @@ def is_discarded(step: Step) -> bool:
 
 def standing_of(scope: Scope, cut_short: bool) -> str:
     """How a scope with nothing left to do has ended: ok, waiting, failed, or unfinished if it was stopped."""
-    contest = scope.steps[0].item is not None and scope.steps[0].node.join in ("first", "best")
+    contest = bool(scope.owner and scope.owner.node.each and scope.owner.node.competes)
     if scope.winner or all(step.passed or step.row.status == "excused" for step in scope.steps):
         return "ok"
     if not contest and any(step.failed and step.route is None and step.row.status != "excused" for step in scope.steps):
@@ -2680,6 +2699,20 @@ def variable(values: Mapping[str, str], env: Mapping[str, str], name: str) -> st
     return env[name[4:]] if name.startswith("env.") else values[name]
 
 
+def apply_env(env: dict[str, str], setting: Mapping[str, str | bool], lookup: Lookup, fold: Lookup) -> None:
+    """Set and unset variables as one table's `env` says. Its values see only what was there before it."""
+    filled = {fold(name): fill(parse_word(text), lookup) for name, text in setting.items() if isinstance(text, str)}
+    for name in setting:
+        env.pop(fold(name), None)
+    env.update(filled)
+
+
+def masked(lookup: Lookup, word: str) -> str:
+    """A word of an argv as it may be written down: `{env.NAME}` stays, unless the variable is geng's own."""
+    return fill(parse_word(word), lambda name: f"{{{name}}}" if name.startswith("env.")
+                and not OWN_VARIABLE.fullmatch(name[4:]) else lookup(name))
+
+
 def build_command(node: Node, lookup: Lookup, env: dict[str, str], cwd: str, shell: str) -> Command:
     """A node's process. `env` is its own copy of the environment, which the spec's settings are added to."""
     agent, launcher = node.program, node.launcher
@@ -2700,25 +2733,22 @@ def build_command(node: Node, lookup: Lookup, env: dict[str, str], cwd: str, she
         values["prompt"] = render_prompt(node, lookup, language)
     settings = [table.env for table in (launcher, agent, node) if table]
     for setting in settings:
-        filled = {fold(name): fill(parse_word(text), real) for name, text in setting.items() if isinstance(text, str)}
-        for name in setting:
-            env.pop(fold(name), None)
-        env.update(filled)
+        apply_env(env, setting, real, fold)
     if launcher:
         env["GENG_ENV_KEYS"] = ",".join(sorted({name for setting in settings for name in setting if fold(name) in env}))
+    command = Command([*fill_words(words, real), *tail], env, cwd, [*(masked(real, word) for word in words), *tail],
+                      values["prompt"] if agent and agent.prompt_via == "stdin" else None)
+    return launched(command, launcher, real) if launcher else command
 
-    def masked(name: str) -> str:
-        return f"{{{name}}}" if name.startswith("env.") and not OWN_VARIABLE.fullmatch(name[4:]) else real(name)
 
-    def argv(look: Lookup) -> list[str]:
-        return [*fill_words(launcher.argv if launcher else (), look), *fill_words(words, look), *tail]
-
-    shown = [fill(parse_word(word), masked) for word in (*(launcher.argv if launcher else ()), *words)] + tail
-    stop = {} if not (launcher and launcher.stop) else {
-        "argv": [fill(parse_word(word), masked) for word in launcher.stop],
-        "env": {name: fill(parse_word(text), masked) for name, text in launcher.env.items() if isinstance(text, str)}}
-    stdin = values["prompt"] if agent and agent.prompt_via == "stdin" else None
-    return Command(argv(real), env, cwd, shown, stdin, stop)
+def launched(command: Command, launcher: Launcher, lookup: Lookup) -> Command:
+    """A command with a launcher ahead of it."""
+    mask = partial(masked, lookup)
+    stop = {"argv": list(map(mask, launcher.stop)),
+            "env": {name: mask(text) for name, text in launcher.env.items() if isinstance(text, str)}
+            } if launcher.stop else {}
+    return command._replace(argv=[*fill_words(launcher.argv, lookup), *command.argv], stop=stop,
+                            shown=[*map(mask, launcher.argv), *command.shown])
 
 
 def objections(rows: Iterable[Row]) -> list[str]:
@@ -2763,7 +2793,7 @@ def check_changes(step: Step, changes: Mapping[str, str]) -> None:
 def inherited_failure(job: Job) -> tuple[list[Step], dict[str, Any]]:
     """The failures that stand for a group's, the gravest last, and how the group ends because of that one."""
     node, graph = job.step.node, job.step.scope.graph
-    contest = bool(node.each) and node.join in ("first", "best")
+    contest = bool(node.each) and node.competes
 
     def name_of(step: Step) -> str:
         name = "limit" if step.limit else cast(Result, step.result).name
@@ -2870,31 +2900,43 @@ def add_usage(usage: Json, result: Result, paid: bool) -> None:
         usage["unpriced"] = usage.get("unpriced", 0) + 1
 
 
+def achievements(node: Node, result: Result) -> Iterator[str]:
+    """What a node that has just passed has to show for it."""
+    if result.seconds is not None and result.seconds >= 0.05:
+        yield format_seconds(result.seconds)
+    if node.program and not result.size:
+        yield "no output"
+    if node.role is Role.WRITER and (result.commit != result.given or node.program or node.isolate):
+        yield "no change" if result.commit == result.given else f"commit {result.commit[:10]}"
+
+
+def evidence(news: News, result: Result) -> Iterator[str]:
+    """Which tree a gate has judged."""
+    node = news.step.node
+    if result.given or not node.carries_code:
+        yield f"judged {result.given[:10]}" if result.given else "judged the checkout"
+    if news.word == "cached" and not (node.carries_code or result.checkout or node.inputs or node.is_group):
+        yield "as it was then (outside git, only changes to `inputs` are seen)"
+
+
 def details(news: News, result: Result) -> Iterator[str]:
     """What follows a node's name on its line."""
     node = news.step.node
-    if result.status == "ok" and news.word == "ok":
-        if result.seconds is not None and result.seconds >= 0.05:
-            yield format_seconds(result.seconds)
-        if node.program and not result.size:
-            yield "no output"
-        if node.role is Role.WRITER and (result.commit != result.given or node.program or node.isolate):
-            yield "no change" if result.commit == result.given else f"commit {result.commit[:10]}"
-    if result.status == "ok" and result.name:
+    if news.word == "ok":
+        yield from achievements(node, result)
+    if result.name and result.status == "ok":
         yield f"objection: {result.name}"
-    if node.program or result.usage:
+    if news.word != "cached" and (node.program or result.usage):
         usage: Json = {}
-        add_usage(usage, result, bool(news.step.row.shape.get("paid")))
-        if usage and news.word != "cached":
+        add_usage(usage, result, "paid" in news.step.row.shape)
+        if usage:
             yield f"cost {format_cost(usage)}"
-    if node.gate and result.status in ("ok", "fail") and (result.given or not node.carries_code):
-        yield f"judged {result.given[:10]}" if result.given else "judged the checkout"
-        if news.word == "cached" and not (result.given or result.checkout or node.inputs or node.is_group):
-            yield "as it was then (outside git, only changes to `inputs` are seen)"
-    if result.note:
-        yield ": ".join(filter(None, [result.name if result.status == "fail" else "", result.note]))
-    elif result.status == "fail" and result.name:
-        yield result.name
+    if node.gate and result.status in ("ok", "fail"):
+        yield from evidence(news, result)
+    if result.status == "fail" and result.name:
+        yield f"{result.name}: {result.note}" if result.note else result.name
+    elif result.note:
+        yield result.note
 
 
 def announce(news: News, log: Callable[[str], str]) -> str:
@@ -2938,22 +2980,29 @@ def result_branches(state: State, ending: str) -> list[Json]:
             and (ending == "ok" or not result.bare)]
 
 
+def trouble(row: Row) -> str:
+    """What is wrong with a row, unless one of its steps or of its needs has that to tell."""
+    if row.status == "waiting" and not row.children:
+        return f"waiting: {row.address} {'has its answer' if is_answered(row) else 'asks you: ' + row.note}"
+    if not row.result:
+        return ""
+    ending = exit_label(row.result) + (f": {row.result.brief}" if row.result.brief else "")
+    if row.status == "limit":
+        return f"gave up: {row.note}; {row.address} still fails with {ending}"
+    if row.status == "parked":
+        return f"parked: {row.address} ended with {exit_label(row.result)}, and runs again on --resume"
+    own = row.status == "fail" and not any(child.status in FAILED for child in row.children)
+    return f"failed: {row.address} {ending}" if own else ""
+
+
 def reasons(state: State, ending: str) -> list[str]:
     """Why a run is not green, in lines."""
-    lines = list(state.stop["why"]) if state.stop else ["crashed: geng was killed, or its machine stopped"] * (
-        ending == "crashed")
-    troubled = (row for row in state.top if row.status not in GREEN and ending not in ("ok", "partial"))
-    for row in reach(troubled, lambda row: [child for child in row.children if child.status not in GREEN]):
-        result = row.result
-        if row.status == "limit" and result:
-            lines.append(f"gave up: {row.note}; {row.address} still fails with {exit_label(result)}"
-                         + (f": {result.brief}" if result.brief else ""))
-        elif row.status == "fail" and result and not any(child.status in FAILED for child in row.children):
-            lines.append(f"failed: {row.address} {exit_label(result)}" + (f": {result.brief}" if result.brief else ""))
-        elif row.status == "parked" and result:
-            lines.append(f"parked: {row.address} ended with {exit_label(result)}, and runs again on --resume")
-        elif row.status == "waiting" and not row.children:
-            lines.append(f"waiting: {row.address} {'has its answer' if is_answered(row) else 'asks you: ' + row.note}")
+    lines = list(state.stop["why"]) if state.stop else []
+    if ending == "crashed":
+        lines.append("crashed: geng was killed, or its machine stopped")
+    if ending not in ("ok", "partial"):
+        lines += filter(None, map(trouble, reach((row for row in state.top if row.status not in GREEN), lambda row: [
+            child for child in row.children if child.status not in GREEN])))
     return sorted(lines, key=lambda line: line.startswith("failed"))
 
 
@@ -2977,7 +3026,7 @@ def next_commands(state: State, ending: str, command: Callable[..., str]) -> lis
                                    ("reject", "to refuse; -m TEXT says why"))]
     limits = [row.address for row in rows if row.status == "limit"]
     verdicts = [row.address for row in rows if row.status == "fail" and row.result
-                and row.result.name not in ("", "denied", "conflict")] if ending == "failed" else []
+                and row.result.name not in ACCIDENTS] if ending == "failed" else []
     if limits or verdicts:
         steps += [(command("run", "--resume"), "after " + "raising max_rounds, " * bool(limits)
                    + "changing a prompt, or fixing the code by hand"),
@@ -3733,7 +3782,7 @@ class Store:
         runs = sorted(os.listdir(self.path("runs")) if os.path.isdir(self.path("runs")) else (), reverse=True)
         for run in runs:
             first = b"".join(read_bytes(self.path("runs", run, "journal.jsonl"), 4096).partition(b"\n")[:2])
-            with suppress(*[GengError] * (run != runs[0])):  # an older run that is damaged holds nothing up
+            with nullcontext() if run == runs[0] else suppress(GengError):  # an older, damaged run holds nothing up
                 if spec := replay(first, self.journal_name(run)).header.get("spec"):
                     yield run, spec
 
@@ -4469,8 +4518,15 @@ class Worktree:
             self.repo.store.set_aside(link, "is a repository of its own")
         if not os.path.exists(link):
             write_file(link, os.fsencode(f"gitdir: {self.admin}\n"))
-        for name in {"index.lock", "HEAD.lock", "rebase-merge", "rebase-apply"}.intersection(os.listdir(self.admin)):
-            (os.unlink if name.endswith(".lock") else remove_tree)(os.path.join(self.admin, name))
+        self.forget("index.lock", "HEAD.lock", "rebase-merge", "rebase-apply")
+
+    def forget(self, *names: str) -> None:
+        """Delete those of git's files for this worktree that exist."""
+        for path in (os.path.join(self.admin, name) for name in names):
+            if os.path.isdir(path):
+                remove_tree(path)
+            else:
+                discard(path)
 
     def stamp(self, path: str) -> list[int]:
         stat = os.lstat(os.path.join(self.path, path))
@@ -4575,8 +4631,7 @@ class Worktree:
             self.reset(commit := given)
         else:
             self.git("update-ref", "--no-deref", "HEAD", commit)
-            for name in {"MERGE_HEAD", "CHERRY_PICK_HEAD"}.intersection(os.listdir(self.admin)):
-                os.unlink(os.path.join(self.admin, name))
+            self.forget("MERGE_HEAD", "CHERRY_PICK_HEAD")
             self.clean()  # of empty folders, which no commit holds
         if (ignored := self.newly_ignored()) and writer:
             repo.store.notes.append(f"{step.row.address} made {listing(ignored)}, which git ignores: later nodes here "
@@ -4683,8 +4738,8 @@ def author_of(row: Row, state: State) -> Row:
         row = state.rows[row.sibling(sources[0])]
 
 
-def adopt_commits(run: Run, repo: Repo) -> None:
-    """A person's commit on a node's branch, or in its worktree, becomes a result that all checks then judge."""
+def commits_by_hand(run: Run, repo: Repo) -> dict[str, str]:
+    """By address: where a node's branch, or the worktree that it was last in, has moved since this run left it."""
     state, branches = run.state, repo.branches()
     published = {(result.node, result.commit) for result in state.results.values() if result.commit}
     published |= {(row.address, row.result.commit or row.result.given) for row in state.rows.values() if row.result}
@@ -4695,7 +4750,13 @@ def adopt_commits(run: Run, repo: Repo) -> None:
         address, commit = tree.marks.get("left_by") or ("", "")
         if (address, commit) in published and tree.is_whole and not tree.is_at(commit):
             found.setdefault(address, tree.head())
-    for address, commit in found.items():
+    return found
+
+
+def adopt_commits(run: Run, repo: Repo) -> None:
+    """A person's commit on top of a node's code becomes a result that all checks then judge."""
+    state = run.state
+    for address, commit in commits_by_hand(run, repo).items():
         row = author_of(state.rows[address], state)
         result = row.result
         if not (result and commit and repo.extends(commit, result.commit or result.given or commit)):
@@ -4794,8 +4855,10 @@ def edit_file(path: str) -> None:
     import subprocess
 
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if SHELL == "cmd" else "vi")
-    subprocess.call(f'{editor} "{path}"', shell=True) if SHELL == "cmd" else subprocess.call(
-        ["sh", "-c", editor + ' "$1"', "sh", path])
+    if SHELL == "cmd":
+        subprocess.call(f'{editor} "{path}"', shell=True)
+    else:
+        subprocess.call(["sh", "-c", editor + ' "$1"', "sh", path])
 
 
 def interview(address: str, path: str) -> tuple[str, str] | None:
@@ -4972,7 +5035,7 @@ class Work:
             end.update(status="fail", exit=CANNOT_RUN, name="", note=note, refused=True)
         except Stopped:
             end.update(status="stopped")
-        if not end:
+        if not end:  # a group has opened, and its join will end it
             return
         if end["status"] == "fail" or end.get("name"):
             yield from self.describe_failure()
@@ -5226,7 +5289,7 @@ class Opening(Work):
                 discard(self.run.log(address))
             restore_views(self.run, without_view(self.run))
         self.end.clear()
-        yield from ()
+        yield from ()  # it has nothing to wait for
 
 
 class Join(Work):
@@ -5241,7 +5304,7 @@ class Join(Work):
                 self.capture.copy(cast(Result, culprit.result), (1, 2))
             if end["status"] == "fail":
                 return
-        elif node.each and node.join in ("first", "best"):
+        elif node.each and node.competes:
             parts = parts if node.join == "first" else [(yield from self.choose_best(parts))]
             end.update(winner=parts[0].order + 1, note=f"item {parts[0].order + 1} won")
         for part in parts if not self.job.culprits else ():
@@ -5418,16 +5481,21 @@ class Runner:
             while self.start_jobs():
                 self.wait()
         finally:
-            self.children.stop(list(self.children.running), hard=True) if self.children.running else None
-            for child in (child for child in self.children.running if child.command.stop):
-                run_stop_command(child.command.stop, self.run.store.root)
-            if self.state.jobs > self.state.jobs_before:
-                kill_trees(lambda token: token.startswith(f"geng-{self.run.id}-") and not token.endswith("-git"))
-            self.children.close()
+            self.end_processes()
             self.console.paused = False
             self.console.show([])
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+
+    def end_processes(self) -> None:
+        if running := list(self.children.running):
+            self.children.stop(running, hard=True)
+        for child in running:
+            if child.command.stop:
+                run_stop_command(child.command.stop, self.run.store.root)
+        if self.state.has_worked:
+            kill_trees(lambda token: token.startswith(f"geng-{self.run.id}-") and not token.endswith("-git"))
+        self.children.close()
 
     def start_jobs(self) -> bool:
         """Start all that can start. False when there is nothing more to wait for."""
@@ -5481,14 +5549,14 @@ class Runner:
             self.in_thread(request, partial(self.advance, work))
 
     def in_thread(self, function: Callable[[], Any], then: Callable[..., None]) -> None:
-        def call() -> None:
+        def attend() -> None:
             try:
                 self.returns.append((then, function(), None))
             except Exception as error:
                 self.returns.append((then, None, error))
             self.children.wake()
 
-        threading.Thread(target=call, daemon=True).start()
+        threading.Thread(target=attend, daemon=True).start()
 
     def spawn(self, work: Work, request: Spawn) -> None:
         if work.cancelled:
@@ -5610,7 +5678,7 @@ class Runner:
 
     def sync(self) -> None:
         """Events reach the disk in groups, and off this thread. `state.json` follows them."""
-        if self.run.appended != self.synced and self.state.jobs > self.state.jobs_before:
+        if self.run.appended != self.synced and self.state.has_worked:
             self.synced = self.run.appended
             self.in_thread(partial(os.fsync, self.run.fd), lambda *_: None)
             self.run.write_state()
@@ -5816,7 +5884,6 @@ class Session:
             if step.route == GOAL and step.result:
                 state.record("goal", goal=step.result.goal, job=step.result.job)
                 why.append("the new goal: " + shorten(step.result.goal, 200))
-        worked = state.jobs > state.jobs_before
         checkout = self.repo.fingerprint() if self.repo and state.checkout else ""
         state.record("stop", reason=reason, why=why, checkout=checkout,
                      consoles=sorted(self.repo.consoles) if self.repo else [])
@@ -5825,7 +5892,7 @@ class Session:
             os.fsync(run.fd)
         if run.appended > 2 or not settled or not os.path.exists(self.store.path("state.json")):
             run.write_state()
-        if worked:
+        if state.has_worked:
             run.write_durations()
         self.store.note_running("")
         self.files.write_cache()
