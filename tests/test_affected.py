@@ -74,6 +74,19 @@ class Choosing(Affected):
         self.assertEqual(len(tests), 3)
         self.assertIn("tests/test_mail.py  (src/shop/mail.py may load code that no import names)", why)
 
+    def test_a_pytest_plugin_reaches_the_tests_below_the_conftest_that_names_it(self):
+        more = {"conftest.py": 'pytest_plugins = [\n    "rates",\n]\n', "rates.py": "import shop.money"}
+        self.assertEqual(self.after({**PYTHON, **more}, "src/shop/money.py")[0], BOTH)
+
+    def test_source_that_starts_an_interpreter_may_load_anything(self):
+        files = {**PYTHON, "src/shop/mail.py": "subprocess.run('python -m shop.cart', shell=True)"}
+        self.assertEqual(self.after(files, "src/shop/money.py")[0], BOTH)
+
+    def test_a_manifests_own_alias_is_not_guessed_from_file_names(self):
+        more = {"package.json": json.dumps({"imports": {"#db": "./lib/mail.js"}}), "scripts/db.js": "",
+                "test/cart.js": "import '#db'"}
+        self.assertEqual(self.after({**NODE, **more}, "lib/mail.js")[0], ["test/cart.js", "test/mail.js"])
+
     def test_a_standard_module_is_not_taken_for_the_projects_own(self):
         more = {"src/shop/json.py": "", "src/shop/cart.py": "from . import json", "tests/test_mail.py": "import json"}
         self.assertEqual(self.after({**PYTHON, **more}, "src/shop/json.py")[0], ["tests/test_cart.py"])
@@ -130,6 +143,22 @@ class Doubting(Affected):
         outcome = self.after({**NODE, "jest.setup.js": "require('./lib/mail')"}, "lib/mail.js")
         self.assert_all(outcome, "jest.setup.js imports lib/mail.js", ["test/cart.js", "test/mail.js"])
 
+    def test_a_file_that_the_runner_may_take_for_a_test(self):
+        self.repo(PYTHON)
+        for path in ("tests_mail.py", "mail_tests.py", "src/helpers/test_mail.py"):
+            self.commit({path: "import shop.mail", "src/shop/mail.py": ""})
+            self.write("src/shop/mail.py", "changed = 1")
+            self.assertIn(f"because {path} imports src/shop/mail.py, and the runner may", self.geng("affected").stderr)
+            (self.dir / path).unlink()
+
+    def test_settings_that_change_what_the_runner_collects(self):
+        self.repo(PYTHON)
+        for setting in ("python_files = check_*.py", "addopts = -q\n  --doctest-modules",
+                        "addopts = --ignore=tests/live", "addopts = -p fixtures"):
+            self.commit({"pytest.ini": f"[pytest]\n{setting}\n", "src/shop/mail.py": ""})
+            self.write("src/shop/mail.py", "changed = 1")
+            self.assertIn("all tests, because pytest.ini has `", self.geng("affected").stderr)
+
     def test_two_languages(self):
         self.assertIn("both Python and JavaScript", self.after({**PYTHON, **NODE}, "lib/cart.js")[1])
 
@@ -158,6 +187,12 @@ class Running(Affected):
 
 
 class Rules(unittest.TestCase):
+    def test_commands_that_would_misread_the_files(self):
+        for command in ("pytest -q --cov", ["pytest", "--cov"], "cd api && pytest", "pytest --doctest-modules -q"):
+            self.assertTrue(doubt_from_command(command, BOTH), command)
+        for command in ("pytest --cov -q", "pytest --cov=shop", "pytest -p no:cacheprovider", "node --test"):
+            self.assertEqual(doubt_from_command(command, BOTH), "", command)
+
     def test_only_known_runners_at_the_end_of_a_shell_command_take_files(self):
         for command in (". .venv/bin/activate && python -m pytest -q", "npx vitest run", "python -m unittest -v"):
             self.assertEqual(doubt_from_command(command, ["a.py"]), "", command)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,8 @@ def refuse(what: str, hint: str, code: int = CANNOT_RUN) -> int:
 def run_child(argv: Sequence[str], env: Mapping[str, str] | None = None, stdout: TextIO | None = None) -> int:
     """Run `argv` on this process's streams and return its exit code."""
     program = shutil.which(argv[0])  # on Windows this finds NAME.cmd too
+    if program is None and os.path.dirname(argv[0]) and os.path.exists(argv[0]):
+        return refuse(f"`{argv[0]}` is not executable", "use `chmod +x`, or put its interpreter ahead of it")
     if program is None:
         return refuse(f"`{argv[0]}` is not on PATH", "install it, or add its folder to PATH", NOT_FOUND)
     try:

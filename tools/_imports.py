@@ -134,6 +134,8 @@ class JavaScriptIndex:
         name = name.partition("?")[0]
         if name.startswith("."):
             return self.at(posixpath.join(folder, name)) or None
+        if name.startswith("#") and any("imports" in table for table in self.manifests.values()):
+            return None  # mapped by a manifest, whatever files have that name
         package = package_of(name)
         if package in self.workspaces:
             return self.at(self.workspaces[package] + name.removeprefix(package)) or None

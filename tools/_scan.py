@@ -31,6 +31,7 @@ PYTHON_IMPORT = re.compile(
 # What `mock.patch`, a plug-in list or a framework's settings name in a string is loaded as surely as an import.
 PYTHON_NAMED = re.compile(r"""["']([A-Za-z_]\w*(?:\.\w+)+)(?::\w+)?["']""")
 PYTHON_LOADED = re.compile(r"""(?:import_module|__import__|importorskip)\(\s*["'](\w[\w.]*)["']""")
+PYTEST_PLUGINS = re.compile(r"""^pytest_plugins\b[^=\n]*= *([\[(][^\])]*|.*)""", re.M)
 PYTHON_UNSURE = re.compile(
     r"""(?:import_module|__import__)\((?!\s*["']\w[\w.]*["']\s*[,)])|spec_from_file_location|SourceFileLoader"""
     r"|runpy\.|run_path\(|run_module\(|iter_modules\(|walk_packages\(|entry_points\(|sys\.executable"
@@ -44,6 +45,7 @@ JAVASCRIPT_UNSURE = re.compile(
     r"|process\.execPath|new Worker\(|\bfork\("
 )
 STARTS_PROGRAMS = re.compile(r"subprocess|os\.system|os\.popen|pexpect|pytester|child_process|execa|playwright")
+NAMES_INTERPRETER = re.compile(r"""["'`](?:python[\d.]*|node|npx|npm)["'` ]""")
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,14 @@ def imports_in(path: str, text: str) -> Imports:
         names, unsure = python_imports(text), PYTHON_UNSURE.search(text)
     else:
         names, unsure = set(JAVASCRIPT_IMPORT.findall(text)), JAVASCRIPT_UNSURE.search(text)
-    return Imports(frozenset(names), bool(unsure or (STARTS_PROGRAMS.search(text) and is_test_code(path))))
+    starts_own_code = STARTS_PROGRAMS.search(text) and (is_test_code(path) or NAMES_INTERPRETER.search(text))
+    return Imports(frozenset(names), bool(unsure or starts_own_code))
 
 
 def python_imports(text: str) -> set[str]:
     names = {*PYTHON_NAMED.findall(text), *PYTHON_LOADED.findall(text)}
+    if "pytest_plugins" in text:
+        names.update(re.findall(r"""["']([\w.]+)["']""", " ".join(PYTEST_PLUGINS.findall(text))))
     for module, listed in PYTHON_IMPORT.findall(text.replace("\\\n", " ")):
         prefix = module + "." if module.strip(".") else module
         if listed.startswith("("):

@@ -35,6 +35,13 @@ TAKES_FILES = re.compile(
     r"(?:(?:^|[\s/\\])(?:pytest|py\.test|jest|vitest|mocha|tape|ava|node --test)(?: [^;&|<>#()\n]*)?"
     r"|-m unittest(?: -[vqbf])*)$"
 )
+# Such an option may take the first file for its value, as pytest's --cov does.
+OPEN_OPTION = re.compile(r"--(?!(?:test|run|ci|quiet|verbose|exitfirst|silent|bail)$)[\w-]+$")
+PYTEST_SETTINGS = ("pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+JEST_SETTINGS = ("package.json", *(f"jest.config.{ending}" for ending in ("js", "cjs", "mjs", "ts", "json")))
+PICKING_KEY = re.compile(r"\b(?:python_files|norecursedirs|collect_ignore|testMatch|testRegex)")
+PICKING_OPTION = re.compile(r"--ignore(?:-glob)?")
+LOADS_MORE = re.compile(r"--doctest-\w+|(?<![\w-])-p (?!no:)\w+")  # pytest's, which reach code that no test imports
 PLAIN_PATH = re.compile(r"\w[\w./@-]*$")  # some runners read an argument as a pattern, and skip what it misses
 LONGEST_ARGUMENTS = 7_000 if os.name == "nt" else 100_000
 REASONS_SHOWN = 40
@@ -62,9 +69,16 @@ def find_tests(root: Path, files: list[str], globs: list[str]) -> list[str]:
     return sorted({*tests, *(path for path in unnamed if not by_name or "__tests__/" in path)})
 
 
+def may_be_test(path: str) -> bool:
+    """Whether a runner might collect a file that `find_tests` left out for its name or its folder's."""
+    if TEST_NAME.search(path):
+        return bool(NOT_TESTS.search(path))
+    return bool(re.search(r"(?i)(?<!conf)(?:test|spec)[^/]*$", path))
+
+
 def pytest_paths(folder: Path) -> list[str]:
     """What each of pytest's `testpaths` starts with: a file outside them runs only when it is named."""
-    for name in ("pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"):
+    for name in PYTEST_SETTINGS:
         if found := re.search(r"^testpaths *=(.*(?:\n[ \t]+.*)*)", read_text(folder, name) or "", re.M):
             return [path.partition("*")[0].removeprefix(".").lstrip("/") for path in re.findall(r"[\w./*-]+", found[1])]
     return []
@@ -105,6 +119,8 @@ def choose(changed: list[str], tests: list[str], graph: ImportGraph) -> Choice:
             path not in importers and TEST_FOLDER.search(path)
         ):
             return Choice({}, f"{path} imports {touched[path]}, and may be loaded for any test")
+        if path not in importers and may_be_test(path):
+            return Choice({}, f"{path} imports {touched[path]}, and the runner may take it for a test")
     unsure, reasons = reach(importers, graph.unsure), {}
     for test in tests:
         if test in touched:
@@ -114,9 +130,9 @@ def choose(changed: list[str], tests: list[str], graph: ImportGraph) -> Choice:
     return Choice(reasons)
 
 
-def decide(change: Change, files: list[str], tests: list[str], ignore: list[str]) -> Choice:
+def decide(change: Change, files: list[str], tests: list[str], args: argparse.Namespace) -> Choice:
     changed, deleted = (
-        [path for path in paths if not any(fnmatchcase(path, glob) for glob in ignore)]
+        [path for path in paths if not any(fnmatchcase(path, glob) for glob in args.ignore)]
         for paths in (change.present, change.deleted)
     )
     if doubt := doubt_from_names(changed, deleted):
@@ -125,12 +141,34 @@ def decide(change: Change, files: list[str], tests: list[str], ignore: list[str]
         return Choice({}, "no Python or JavaScript test file was found; name them with --tests")
     if len({path.endswith(PYTHON) for path in tests}) > 1:
         return Choice({}, "there are tests in both Python and JavaScript; name one runner's with --tests")
+    if doubt := doubt_from_settings(change.root, files, tests, named=bool(args.tests)):
+        return Choice({}, doubt)
     return choose(changed, tests, import_graph(change.root, files, scan_imports(change.root, files)))
+
+
+def doubt_from_settings(root: Path, files: list[str], tests: list[str], *, named: bool) -> str:
+    """A setting by which the runner has other tests than those found here. `named`: the user has said which."""
+    folders = {test[: slash.end()] for test in tests for slash in re.finditer("^|/", test)}
+    names = (*PYTEST_SETTINGS, "conftest.py") if tests[0].endswith(PYTHON) else JEST_SETTINGS
+    for path in sorted({folder + name for folder in folders for name in names}.intersection(files)):
+        text = read_text(root, path) or ""
+        options = " ".join(re.findall(r"(?m)^addopts *=.*(?:\n[ \t]+.*)*", text))
+        picks = None if named else PICKING_KEY.search(text) or PICKING_OPTION.search(options)
+        if found := LOADS_MORE.search(options) or picks:
+            return f"{path} has `{found[0]}`, which changes what the runner collects"
+    return ""
 
 
 def doubt_from_command(command: Command, paths: list[str]) -> str:
     """A reason why `paths` cannot be handed to this command."""
-    if isinstance(command, str) and not TAKES_FILES.search(command.strip()):
+    line = command.strip() if isinstance(command, str) else " ".join(command)
+    if isinstance(command, str) and re.search(r"(?:^|[\s;&(])(?:cd|pushd) ", line):
+        return "the --run command changes folder; start `affected` in that folder instead"
+    if found := OPEN_OPTION.search(line):
+        return f"the command ends in `{found[0]}`, which may take a test file for its value; put it earlier"
+    if "pytest" in line and (found := LOADS_MORE.search(line) or PICKING_OPTION.search(line)):
+        return f"the command has `{found[0]}`, which changes what the runner collects"
+    if isinstance(command, str) and not TAKES_FILES.search(line):
         return "the --run command is not known to take test files; if it does, give it after `--`"
     if odd := [path for path in paths if not PLAIN_PATH.match(path)]:
         return f"{some(odd)}: a test runner may misread this name"
@@ -174,7 +212,7 @@ def main(argv: list[str]) -> int:
     command, change = command_from(args), read_change(args.base)
     files = list_files(change.root)
     tests = find_tests(change.root, files, args.tests)
-    choice = decide(change, files, tests, args.ignore)
+    choice = decide(change, files, tests, args)
     depth = len(Path.cwd().resolve().relative_to(change.root).parts)
     paths = [test.split("/", depth)[-1] for test in (tests if choice.doubt else choice.tests)]
     if command and not choice.doubt and (doubt := doubt_from_command(command, paths)):
