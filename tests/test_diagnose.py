@@ -10,6 +10,7 @@ from path_stand_in import BarePath
 from support import ROOT, Case, linux_only, posix_only
 
 from tools._blame import Kind, symptom_in
+from tools._declared import declared_in
 
 FLAKY, BUG, MACHINE = 0, 1, 75
 SUITE = ["--", sys.executable, "-B", "-m", "unittest"]
@@ -111,6 +112,31 @@ class Imports(Diagnose):
     def test_a_dependency_that_the_change_uses_without_declaring(self):
         self.assertIn("not a declared dependency", self.verdict(BUG, {}, {"app.py": "import absent_lib\n"}))
 
+    def test_a_word_in_a_manifest_is_no_declaration(self):
+        base = {"pyproject.toml": '[project]\ndescription = "No nowhere"\n[tool.pytest]\npythonpath = ["nowhere"]\n'}
+        self.assertIn("not a declared dependency", self.verdict(BUG, base, {"app.py": "import nowhere\n"}))
+
+    def test_a_package_that_is_declared_under_its_longer_name(self):
+        self.verdict(MACHINE, {}, {"app.py": "import nowhere\n", "requirements.txt": "PyNowhere>=6  # why\n"})
+
+    def test_what_each_kind_of_manifest_declares(self):
+        for path, text in {
+            "pyproject.toml": '[project]\nname = "x"\ndependencies = ["A_b[c]>=1"]\n'
+                              '[tool.poetry.group.dev.dependencies]\nd = { version = "1" }\n',
+            "setup.py": 'setup(\n  name="x",\n  install_requires=[\n    "a-b[c]",\n    "d",\n  ],\n  url="y",\n)',
+            "setup.cfg": "[options]\nname = x\ninstall_requires = a-b\n  d ; python_version > '3'\n",
+            "Pipfile": '[packages]\na_b = "*"\n[dev-packages]\nd = "*"\n',
+            "package.json": '{"main": "x", "dependencies": {"a-b": "1"}, "devDependencies": {"d": "1"}}',
+        }.items():
+            self.assertEqual(declared_in(path, text), {"a-b", "d"}, path)
+
+    def test_a_program_that_a_test_starts(self):
+        base = {"app.py": "import subprocess\ndef f():\n    subprocess.run(['no-such-encoder'])\n"}
+        self.assertIn("`no-such-encoder` is not installed", self.verdict(MACHINE, base))
+
+    def test_a_missing_file_is_not_a_missing_program(self):
+        self.verdict(BUG, {"app.py": "def f():\n    open('no-such-file')\n"})
+
     def test_an_optional_import_that_the_change_made_a_must(self):
         base = {"extra.py": "try:\n    import absent_lib\nexcept ImportError:\n    pass\n"}
         self.verdict(BUG, base, {"app.py": "import absent_lib\n"})
@@ -169,6 +195,12 @@ class Machines(Diagnose):
     def test_a_service_that_is_down(self):
         app = self.connecting()
         self.assertIn("cannot be reached", self.verdict(MACHINE, {"app.py": app}, {"app.py": app + "X = 1\n"}))
+
+    def test_a_server_that_the_change_touched(self):
+        server = "def main(server):\n    server.serve_forever()\n"
+        refused = self.printing("ConnectionRefusedError: [Errno 111] Connection refused")
+        last = self.verdict(BUG, {"server.py": server}, {"server.py": "oops\n" + server}, refused)
+        self.assertIn("touches the server in server.py", last)
 
     def test_a_port_that_the_change_got_wrong(self):
         self.verdict(BUG, {"app.py": self.connecting()}, {"app.py": self.connecting()})

@@ -10,6 +10,7 @@ from functools import cached_property
 import geng
 
 from ._change import Change
+from ._declared import declared_in, provides
 from ._imports import PythonIndex, package_of
 from ._sources import MANIFEST, list_files, mentions, read_text
 
@@ -39,6 +40,7 @@ PATTERNS = [
         (Kind.PROGRAM, r"\S+: (?:(?:line )?\d+: )?(\S+): (?:command )?not found$"),
         (Kind.PROGRAM, r"\S*sh: (?:(?:line )?\d+: )?(\S+): No such file or directory$"),
         (Kind.PROGRAM, r"'(\S+)' is not recognized as an internal or external command"),
+        (Kind.PROGRAM, r".*\bspawn(?:Sync)? (\S+) ENOENT"),
         (Kind.SERVICE, rf"(?:{ERROR}|[\w.-]+: |\s+\w+\.go:\d+: ).*?({SERVICE_DOWN})"),
         (Kind.DISK, rf"(?:{ERROR}|[\w.-]+: |npm \S+ |INTERNALERROR> ).*?({DISK_FULL})"),
     )
@@ -48,6 +50,7 @@ SOCKET_USE = (
     r"Connection(?:Refused)?Error|connect(?:ion)?\(|\.listen\(|localhost|127\.0\.0\.1|://[\w.:@-]+:\d"
     r"|(?i:(?<![a-z])(?:port|host)['\"]? *[=:])"
 )
+SERVES = re.compile(r"\.listen\(|serve_forever\(|start_server\(|\b(?:uvicorn|app)\.run\(")
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,10 @@ class Finding:
     reason: str
 
 
-def symptom_in(line: str) -> Symptom | None:
+def symptom_in(line: str, before: str = "") -> Symptom | None:
+    """`before` is the previous line: only by that does Python tell a missing program from a missing file."""
+    if "raise child_exception_type" in before and (match := re.search(r"FileNotFoundError: .* '([^/']+)'$", line)):
+        return Symptom(Kind.PROGRAM, match[1], line.strip()[:300])
     if "AssertionError" not in line:
         for kind, pattern in PATTERNS:
             if match := pattern.match(line):
@@ -154,8 +160,9 @@ class Blame:
 
     def dependency(self, name: str, *, needed: bool, own: bool = False) -> Finding:
         """`needed` says that the base used it too, and `own` that it is the project's own module."""
-        manifests = (read_text(self.change.root, path) or "" for path in filter(MANIFEST.search, self.files))
-        if own or not any(mentions(text, name) for text in manifests):
+        declared = {package for path in filter(MANIFEST.search, self.files)
+                    for package in declared_in(path, read_text(self.change.root, path) or "")}
+        if own or not provides(declared, name):
             if not needed and mentions(self.lines("+"), name):
                 return Finding(True, f"the change uses `{name}`, which is missing and not a declared dependency")
             if self.changed_manifests:
@@ -167,4 +174,7 @@ class Blame:
         edited = self.lines("+-")
         if any(mentions(edited, part) for part in address) or re.search(f"{SERVICE_DOWN}|{SOCKET_USE}", edited):
             return Finding(True, f"a connection failed, and the change touches how one is made: {line}")
+        for path in self.change.present:
+            if SERVES.search(read_text(self.change.root, path) or ""):
+                return Finding(True, f"a connection failed, and the change touches the server in {path}: {line}")
         return Finding(False, f"a service cannot be reached; start it: {line}")

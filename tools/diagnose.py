@@ -18,7 +18,7 @@ import geng
 
 from ._blame import Blame, Finding, Symptom, symptom_in
 from ._change import Change, Command, add_change_arguments, command_from, read_change
-from ._child import NOT_FOUND
+from ._child import CANNOT_RUN, NOT_FOUND
 from ._sources import one_line, some
 
 FLAKY, BUG, MACHINE = 0, 1, 75
@@ -26,9 +26,9 @@ EPILOG = f"""exit codes: {FLAKY} flaky: the second run passed (suits `excuses = 
 needs on stdout; {MACHINE} a broken machine: a missing dependency, a service down or a full disk; 2 bad usage"""
 
 FAILED_TEST = re.compile(r"\s*(?:FAILED (?!\()|ERROR:? \S|FAIL[: ]|--- FAIL|not ok |[✖✕●] )")
-FAILED_ASSERTION = re.compile(
+FAULT_IN_CODE = re.compile(
     r"\s*(?:E\s+)?(?:\w*AssertionError\b|name: 'AssertionError'|(?:Error: )?expect\(\w+\)\.|operator: (?!error|fail))"
-    r"|E\s+assert "
+    r"|E\s+assert |\s*(?:E\s+|# )?(?:Name|Syntax|Indentation|Reference|UnboundLocal)Error: "
 )
 LONGEST_LINE, TAIL_LINES, TAIL_SIZE, MOST_NOTED = 2000, 150, 6000, 50
 DRAIN_SECONDS = 3
@@ -41,18 +41,18 @@ class Transcript:
     tail: deque[str] = field(default_factory=lambda: deque(maxlen=TAIL_LINES))
     failed_tests: list[str] = field(default_factory=list)
     symptoms: list[Symptom] = field(default_factory=list)
-    assertion: str = ""
+    fault: str = ""
 
     def note(self, raw: str) -> None:
-        line = geng.printable(raw).rstrip()
+        line, before = geng.printable(raw).rstrip(), self.tail[-1] if self.tail else ""
         self.tail.append(line)
         if FAILED_TEST.match(line) and len(self.failed_tests) < MOST_NOTED:
             self.failed_tests.append(line.strip()[:200])
-        if symptom := symptom_in(line):
+        if symptom := symptom_in(line, before):
             if symptom not in self.symptoms and len(self.symptoms) < MOST_NOTED:
                 self.symptoms.append(symptom)
-        elif not self.assertion and FAILED_ASSERTION.match(line):
-            self.assertion = line.strip()[:200]
+        elif not self.fault and FAULT_IN_CODE.match(line):
+            self.fault = line.strip()[:200]
 
     def read(self, stream: io.TextIOBase) -> None:
         while line := stream.readline(LONGEST_LINE):
@@ -64,6 +64,9 @@ def run_again(command: Command) -> tuple[int, Transcript]:
     transcript = Transcript()
     if isinstance(command, list):
         program = shutil.which(command[0])
+        if program is None and os.path.dirname(command[0]) and os.path.exists(command[0]):
+            transcript.note(f"diagnose: {command[0]} is not executable")
+            return CANNOT_RUN, transcript
         if program is None:
             transcript.note(f"diagnose: {command[0]}: command not found")
             return NOT_FOUND, transcript
@@ -86,8 +89,8 @@ def judge(transcript: Transcript, blame: Blame) -> Finding:
     findings = [blame.weigh(symptom) for symptom in transcript.symptoms]
     if own := next((finding for finding in findings if finding.is_bug), None):
         return own
-    if findings and transcript.assertion:
-        return Finding(True, f"an assertion failed ({transcript.assertion}); also, {findings[0].reason}")
+    if findings and transcript.fault:
+        return Finding(True, f"the code failed ({transcript.fault}); also, {findings[0].reason}")
     return findings[0] if findings else Finding(True, "the tests failed again, and nothing points at the machine")
 
 
