@@ -106,6 +106,23 @@ class PythonProjects(Init):
         self.assertEqual(found["test"], "export PYTHONPATH=src && python3 -m unittest discover -s tests")
         self.assertIn("add __pycache__/ to .gitignore", self.output)
 
+    def test_unittest_is_chosen_only_if_it_would_run_every_test(self):
+        self.repo({"tests/test_shop.py": UNITTEST})
+        for path, text in {"tests/test_plain.py": "from unittest.mock import patch\ndef test_it(): ...\n",
+                           "tests/shop_test.py": UNITTEST, "tests/deep/test_more.py": UNITTEST}.items():
+            self.write(path, text)
+            self.assertIn(f"pytest -q\n         because: unittest would miss tests in {path}", self.geng("init").stdout)
+            (self.dir / path).unlink()
+
+    def test_ci_commands_that_run_no_test_or_would_lint_the_environment(self):
+        found = self.propose({**PYTHON, "shop/a.py": "", **workflow("pytest --collect-only", "pyflakes .")})
+        self.assertEqual(found["test"], VENV + "python -m pytest -q")
+        self.assertEqual(found["lint"], VENV + "python -m pyflakes shop tests")
+
+    def test_an_application_that_cannot_be_installed_gets_its_dependencies(self):
+        files = {"pyproject.toml": PACKAGE + 'dependencies = ["six>=1"]\n', "api/a.py": "", "worker/b.py": ""}
+        self.assertEqual(self.propose({**PYTHON, **files})["setup"], f"{INSTALL} 'six>=1' pytest")
+
     def test_files_saved_on_windows_read_like_clean_ones(self):
         files = {**PYTHON, "tox.ini": "[flake8]\n[testenv]\ndeps = six\n", **workflow("pytest -x"), **package(test="t")}
         self.repo(files)

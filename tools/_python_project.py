@@ -21,9 +21,12 @@ from ._sources import PYTHON, TEST_NAME, mentions
 
 SYSTEM_PYTHON = "python" if WINDOWS else "python3"
 ACTIVATE = "call .venv\\Scripts\\activate.bat" if WINDOWS else ". .venv/bin/activate"
+PIP = "python -m pip install -q"
 RUNNER = r"(?:(?:uv|poetry|pipenv|pdm) run (?:--\S+ )*)?(?:python[\d.]* (?:-\w+ )*-m )?(?:coverage run -m )?"
 REQUIREMENTS = re.compile(r"(?:(?:tests?|requirements)/)?[\w-]*requirements[\w-]*\.txt$|requirements/[\w-]+\.txt$")
 PYTEST_PLUGINS = {"--cov": "pytest-cov", "-n": "pytest-xdist", "--timeout": "pytest-timeout"}
+RUNS_NO_TESTS = re.compile(r" (?:--collect-only|--co|--version|--help|--fixtures|--setup-plan)\b")
+NO_PACKAGE = r"[._].*|tests?|docs?|examples?|scripts|tools|utils?|bin|ci|build|benchmarks?|conftest|noxfile|manage"
 LINTERS = r"(ruff check|ruff format|flake8|mypy|pylint|pyflakes|black|isort)((?: .*)?)"
 
 
@@ -63,7 +66,17 @@ class PythonProject:
     def installable(self) -> bool:
         if False in (self.table("tool", "uv").get("package"), self.table("tool", "poetry").get("package-mode")):
             return False
-        return "setup.py" in self.checkout.files or bool({"project", "build-system"} & self.pyproject.keys())
+        if "setup.py" in self.checkout.files or "build-system" in self.pyproject:
+            return True
+        # With nothing to go by, setuptools refuses a project that has several packages, or modules, at its top.
+        tops = [top for top in self.python_tops() if not re.fullmatch(NO_PACKAGE, top.removesuffix(".py"))]
+        found = [top for top in tops if not top.endswith(PYTHON)] or tops
+        is_plain = len(found) < 2 or "src" in tops or bool(self.table("tool", "setuptools"))
+        return "project" in self.pyproject and is_plain
+
+    def python_tops(self) -> list[str]:
+        """The files and folders at the top of the project that are or hold Python."""
+        return sorted({path.partition("/")[0] for path in self.checkout.files if path.endswith(PYTHON)})
 
     def declared_needs(self) -> list[Needs]:
         needs = []
@@ -89,6 +102,7 @@ class PythonProject:
 
     def test_step(self) -> Step | None:
         in_ci = self.checkout.in_ci(RUNNER + r"(pytest|py\.test|unittest)((?: .*)?)")
+        in_ci = [(match, evidence) for match, evidence in in_ci if not RUNS_NO_TESTS.search(match[2])]
         if len({match[2] for match, _ in in_ci}) == 1:  # of several, none is known to be the whole suite
             match, evidence = in_ci[0]
             return Step("test", f"python -m {match[1].replace('.', '')}{match[2]}", evidence)
@@ -98,11 +112,23 @@ class PythonProject:
             return Step("test", "python -m pytest -q", evidence)
         if "manage.py" in self.checkout.files:
             return Step("test", "python manage.py test", "manage.py")
-        if not all(re.search(r"unittest|TestCase", self.checkout.text(path)) for path in self.tests):
-            return Step("test", "python -m pytest -q", f"{self.tests[0]} and its like are plain test functions")
         folder = min((path.rpartition("/")[0] for path in self.tests), key=len)
-        start = f" discover -s {word(folder)}" if folder and f"{folder}/__init__.py" not in self.checkout.files else ""
+        if missed := next((path for path in self.tests if not self.unittest_runs(path, folder)), ""):
+            return Step("test", "python -m pytest -q", f"unittest would miss tests in {missed}")
+        start = f" discover -s {word(folder)}" if folder and not self.in_packages(f"{folder}/", "") else ""
         return Step("test", f"python -m unittest{start}", f"{self.tests[0]} uses unittest, and nothing names pytest")
+
+    def unittest_runs(self, path: str, start: str) -> bool:
+        """Whether discovery from the folder `start` runs all the tests of a file."""
+        text = self.checkout.text(path)
+        plain = re.search(r"(?m)^(?:(?:async )?def test|class Test\w*(?:\(\))?:|(?:import|from) pytest\b)", text)
+        is_found = path.rpartition("/")[2].startswith("test") and self.in_packages(path, start and f"{start}/")
+        return is_found and not plain and bool(re.search(r"(?m)^class \w+\(", text))
+
+    def in_packages(self, path: str, top: str) -> bool:
+        """Whether a path is under `top`, and each folder between has an `__init__.py`."""
+        folders = (path[: slash.end()] for slash in re.finditer("/", path) if slash.end() > len(top))
+        return path.startswith(top) and all(f"{folder}__init__.py" in self.checkout.files for folder in folders)
 
     def pytest_evidence(self) -> str:
         if "pytest" in self.table("tool"):
@@ -132,6 +158,9 @@ class PythonProject:
             configured = self.ini.get("flake8", "extend-exclude", fallback="")
             excluded = ",".join([".venv", *configured.replace(",", " ").split()])
             arguments = f" --extend-exclude={word(excluded)}{arguments}"
+        if linter == "pyflakes":  # it has no way to leave .venv out
+            tops = "".join(f" {word(top)}" for top in self.python_tops())
+            arguments = re.sub(r" \./?(?= |$)", lambda _: tops, arguments)
         return f"python -m {linter}{arguments}"
 
     def tools_for(self, checks: list[Step]) -> list[str]:
@@ -178,14 +207,23 @@ class PythonProject:
             flags = "".join(f" --with {word(name)}" for name in names["poetry"])
             flags += "".join(f" --extras {word(name)}" for name in names["extra"])
             steps.append(Step("setup", f"poetry install -q{flags}", f"poetry.lock, {evidence}".rstrip(", ")))
-            return steps + install("python -m pip install -q", loose, "not in the lock file")
-        if names["group"]:
-            steps += install("python -m pip install -q", ["pip>=25.1"], "older versions lack --group")
-        own = ["-e", f".[{','.join(names['extra'])}]" if names["extra"] else "."] if self.installable else []
-        loose += [argument for name in names["group"] for argument in ("--group", name)]
-        loose += [name for needs in chosen if needs.kind == "poetry" for name in needs.text.split()]
-        evidence = f"{'the worktree itself, ' if own else ''}{evidence}".rstrip(", ")
-        return steps + install("python -m pip install -q", own + loose, evidence) if own or loose else []
+            return steps + install(PIP, loose, "not in the lock file")
+        by_pip = self.pip_steps(chosen, loose, evidence)
+        return steps + by_pip if by_pip else []
+
+    def pip_steps(self, chosen: list[Needs], loose: list[str], evidence: str) -> list[Step]:
+        """Install the project, or else what it depends on; then the `chosen` lists, and `loose` arguments."""
+        extras = [needs for needs in chosen if needs.kind == "extra"]
+        if self.installable:
+            what, own = "the worktree itself", ["-e", f".[{','.join(each.name for each in extras)}]" if extras else "."]
+        else:
+            what, own = "the project's dependencies", list(strings_in(self.table("project").get("dependencies")))
+            own += [line for needs in extras for line in needs.text.splitlines() if line]
+        groups = [argument for needs in chosen if needs.kind == "group" for argument in ("--group", needs.name)]
+        poetry = [name for needs in chosen if needs.kind == "poetry" for name in needs.text.split()]
+        evidence = ", ".join(filter(None, [what if own else "", evidence]))
+        return [*install(PIP, ["pip>=25.1"] if groups else [], "older versions lack --group"),
+                *install(PIP, own + loose + groups + poetry, evidence)]
 
 
 def only_checks(linter: str, arguments: str) -> bool:
