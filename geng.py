@@ -1126,6 +1126,25 @@ def check_code_references(graph: Graph, node: Node, reader: Reader) -> None:
                      "give the path from the spec's folder")
 
 
+def warn_of_unjudged(graph: Graph) -> None:
+    """A gate beside a writer, and not below it, would make the run green for code that it never saw."""
+    nodes = graph.nodes
+    gates = [node.id for node in nodes.values() if node.gate or (node.inner and any(
+        inner.gate for inner in node.inner.walk()))]
+    writers = [node.id for node in nodes.values() if node.role is Role.WRITER] if gates else []
+    if not writers:
+        return
+    in_hand = [need for node in nodes.values() for need, part in node.refs.values() if part in CODE_PARTS]
+    judged = reach([*gates, *in_hand], lambda name: nodes[name].sources)
+    gated = set(gates)
+    for node in nodes.values():
+        if not gated.isdisjoint(node.needs):
+            gated.add(node.id)
+    if unjudged := [name for name in writers if name not in judged and name not in gated]:
+        graph.warnings.append(f"{graph.path}: no gate is given the code of {listing(unjudged)}; add it to the `needs` "
+                              "of a gate that does not have isolate = false")
+
+
 def assign_lanes(graph: Graph) -> None:
     """A worktree passes from a node to the dependent with the longest chain, unless a placeholder names it."""
     carriers = [node for node in graph.nodes.values() if node.carries_code]
@@ -1210,6 +1229,7 @@ class Loader:
             self.find_last(graph, reader)
         else:
             self.check_setup(graph, reader)
+            warn_of_unjudged(graph)
         return graph
 
     def place_nodes(self, graph: Graph, reader: Reader, context: Context) -> None:
@@ -6171,12 +6191,14 @@ def dispatch(argv: Sequence[str]) -> int:
         store.unlock()
 
 
-def explain(error: Exception) -> GengError:
+def explain(error: Exception, argv: Sequence[str]) -> GengError:
     if not isinstance(error, OSError):
         return GengError(f"a bug in geng: {error!r}", "please report it; GENG_DEBUG=1 shows where it is")
     where = f"{error.filename}: " if error.filename else ""
     hint = "free some space" if error.errno == errno.ENOSPC else "put that right"
-    return GengError(f"{where}{error.strerror or error}", f"{hint}; a run goes on with --resume")
+    resumable = "run" in argv[:1] or "--resume" in argv
+    return GengError(f"{where}{error.strerror or error}",
+                     f"{hint}, and {'go on with --resume' if resumable else 'try again'}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -6188,8 +6210,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="replace")
     gc.set_threshold(500_000)  # a large graph is many objects and little garbage
+    words = sys.argv[1:] if argv is None else argv
     try:
-        code = dispatch(sys.argv[1:] if argv is None else argv)
+        code = dispatch(words)
         if argv is None:
             gc.freeze()  # the process ends now, and need not take the graph apart first
         return code
@@ -6203,7 +6226,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("GENG_DEBUG"):
             raise
-        problem, code = explain(error), 1
+        problem, code = explain(error, words), 1
     print(printable(str(problem)), file=sys.stderr)
     return code
 

@@ -88,6 +88,18 @@ class Gates(Doctor):
     def test_ok_exit_that_accepts_the_failure(self):
         self.assertIn("cannot fail", self.verdict(f"python3 {SUITE}", 1, more="ok_exit = [0, 1, 5]"))
 
+    def test_a_runner_that_loads_the_tests_and_runs_none_of_them(self):
+        files = {"tests/test_plain.py": "import shop\ndef test_it(): assert shop.PRICE\n", "tests/test_shop.py": ""}
+        line = self.verdict(f"PYTHONPATH=src python3 {SUITE}", 1, files, more="ok_exit = [0, 5]")
+        self.assertEqual(line, "FAIL gate judge: passes although every test fails")
+
+    def test_a_check_that_is_switched_off(self):
+        self.assertRegex(self.verdict("exit 0"), "^warn .* switched off")
+
+    def test_a_gate_that_is_never_given_the_agents_work(self):
+        self.verdict("python3 -m compileall -q src", more="isolate = false")
+        self.assertIn("warn geng.toml: no gate is given the code of write;", self.output)
+
     def test_a_linter_need_only_read_the_code(self):
         self.assertRegex(self.verdict("python3 -m compileall -q src"), "^ok .* fails on a syntax error$")
 

@@ -135,6 +135,8 @@ def why_not_tried(gate: Gate) -> str:
 def check_gate(gate: Gate, graph: geng.Graph, site: Site) -> Check:
     if reason := why_not_tried(gate):
         return Check(Level.SKIP, f"not tried: {reason}")
+    if gate.command.strip() == "exit 0":  # what `init` suggests for a check that the project lacks
+        return Check(Level.WARN, "is switched off: its command is `exit 0`")
     place = Path(os.path.normpath(site.folder / gate.node.cwd))
     if not place.is_relative_to(site.root):
         return Check(Level.SKIP, "not tried: its `cwd` is outside the repository")
@@ -145,7 +147,14 @@ def check_gate(gate: Gate, graph: geng.Graph, site: Site) -> Check:
         spec.parent.mkdir(parents=True, exist_ok=True)
         spec.write_text(trial_spec(gate, graph.settings.setup, damages, site.folder), encoding="utf-8")
         intact, *outcomes = run_trial(spec, gate, len(damages) + 1)
-    return judge_damaged(gate, dict(zip(damages, outcomes, strict=False))) if intact.passed else judge_red(gate, intact)
+    if not intact.passed:
+        return judge_red(gate, intact)
+    tried = dict(zip(damages, outcomes, strict=False))
+    check = judge_damaged(gate, {damage: outcome for damage, outcome in tried.items() if damage.harm is not Harm.TESTS})
+    if check.level is not Level.FAIL and any(each.harm is Harm.TESTS and tried[each].passed for each in tried):
+        hint = "see that the command finds the tests, and that `ok_exit` does not accept their failure"
+        return Check(Level.FAIL, "passes although every test fails", hint, intact.output)
+    return check
 
 
 def judge_red(gate: Gate, intact: Outcome) -> Check:
@@ -153,7 +162,8 @@ def judge_red(gate: Gate, intact: Outcome) -> Check:
     if not gate.node.carries_code:
         text = f"not proven: it runs in your checkout, and does not pass in a fresh worktree ({why})"
         return Check(Level.WARN, text, "a `setup` would let it be tried", intact.output)
-    hint = "repair the code, the command or `setup`; as it is, every run would pay for repairs that it did not need"
+    hint = ("if the goal is to make it pass, run doctor again once it does; if not, repair the code, the command or "
+            "`setup`, or every run will pay for repairs")
     return Check(Level.FAIL, f"does not pass on the committed code ({why})", hint, intact.output)
 
 
@@ -165,7 +175,7 @@ def judge_damaged(gate: Gate, outcomes: dict[Damage, Outcome]) -> Check:
     if not caught and (stuck := next((outcome for outcome in outcomes.values() if outcome.trouble), None)):
         return Check(Level.WARN, f"not proven: the trial stopped on broken code ({stuck.trouble})", "", stuck.output)
     if not caught:
-        return Check(Level.FAIL, "cannot fail: it passes with the code broken, and with it gone", NEVER_FAILS)
+        return Check(Level.FAIL, "cannot fail on broken code, nor with the code gone", NEVER_FAILS)
     # Tests that load some of the worktree's Python, but none from src/, have that part from somewhere else.
     src_elsewhere = "the Python in src/" in missed and any("Python" in what for what in seen)
     if missed and is_test and (src_elsewhere or not seen):
