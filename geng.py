@@ -340,6 +340,7 @@ class Node(Table):
     lane = ""  # the node whose worktree it shares
     guards = False  # it is a gate or has one below it, so its failure halts the graph
     loops: frozenset[str] = frozenset()  # targets of back routes, at or above it
+    judges = False  # of a sub-graph's node: it is one of the checks, where that sub-graph is a gate
     strands = False  # only `writes` or `must_change` keeps it out of the checkout
     watched = False  # it is above a node that minds the checkout, so its changes there are noted
 
@@ -491,6 +492,11 @@ def agent_words(node: Node, agent: Agent, resolve: Callable[[str], str] = str) -
         words.append("{prompt}")
     at = STDIN if agent.prompt_via == "stdin" else words.index("{prompt}") if "{prompt}" in words else len(words)
     return words, find_code(words, resolve).get(at, "")
+
+
+def is_paid(node: Node) -> bool:
+    """Whether a node may cost money: its agent is not a mere interpreter."""
+    return bool(node.program and not agent_words(node, node.program)[1])
 
 
 @cache
@@ -1175,6 +1181,17 @@ def spread_marks(graph: Graph) -> None:
         nodes[name].watched = True
 
 
+def mark_judges(graph: Graph) -> None:
+    """A sub-graph's checks are its commands and reviewers, and not its writers and planners; or else its last node."""
+    nodes = graph.nodes
+    preparing = reach((node.id for node in nodes.values() if node.role is Role.WRITER), lambda name: nodes[name].needs)
+    for node in nodes.values():
+        reviews = node.verdicts or (node.role is Role.JUDGE and node.id not in preparing)
+        node.judges = node.is_group or bool(node.role is not Role.WRITER and (reviews or not is_paid(node)))
+    if graph.last and not any(node.gate or (node.judges and node.agent != HUMAN) for node in nodes.values()):
+        nodes[graph.last].judges = True
+
+
 class Loader:
     """Loads a spec with its sub-graphs. `overrides` are the vars from the command line."""
 
@@ -1227,6 +1244,7 @@ class Loader:
         spread_marks(graph)
         if context.parent:
             self.find_last(graph, reader)
+            mark_judges(graph)
         else:
             self.check_setup(graph, reader)
             warn_of_unjudged(graph)
@@ -1349,6 +1367,7 @@ class Result(NamedTuple):
     command: str = ""  # of a gate, as evidence
     goal: str = ""  # of the governor's failure: the goal that it would set
     origin: str = ""  # of a group: its commit before its gates merged a newer base in
+    afresh: bool = False  # it did not start from the commits that a person had added
     winner: int = 0  # of competing items, from 1
     question: str = ""  # the hash that an answer is bound to
     crc: int = 0  # as on every line of the journal: see `seal`
@@ -1378,11 +1397,6 @@ def outline(graph: Graph) -> dict[str, Any]:
     return shapes
 
 
-def is_paid(node: Node) -> bool:
-    """Whether a node may cost money: its agent is not a mere interpreter."""
-    return bool(node.program and not agent_words(node, node.program)[1])
-
-
 class Row:
     """All that the journal says about one address: `test`, `steps/2` or `steps/2/test`."""
 
@@ -1395,6 +1409,8 @@ class Row:
         self.status = "pending"  # running, a Result's status, or limit, skip, excused, discarded
         self.note = ""
         self.result: Result | None = None  # the latest
+        self.last_pass: Result | None = None
+        self.by_hand: Sequence[Event] = ()  # the `adopt` events of the commits by a person that its code holds
         self.started: Event | None = None  # while its job runs
         self.opened: Event | None = None  # of a group: its latest `open`
         self.sent: Sequence[Event] = ()  # the rounds that were sent back to it
@@ -1579,6 +1595,10 @@ class State:
             self.outdate(row, result.status)
         row.result, row.started, row.final, row.status, row.note = result, None, False, result.status, result.note
         self.results[result.job], self.jobs = result, max(self.jobs, result.job)
+        if result.status in PASSED:
+            row.last_pass = result
+        if result.afresh:
+            row.by_hand = ()
         if row.parent:
             row.jobs += (result.job,)
         self.spent["seconds"] += result.seconds or 0
@@ -1602,11 +1622,14 @@ class State:
         row.status, row.note = event["status"], event["note"]
 
     def on_adopt(self, event: Event) -> None:
-        """A person's commit becomes a node's result."""
+        """A person has put a `commit` on the one `before`. With a `tree` it is the result; if not, a round follows."""
         row = self.rows[event["node"]]
-        if row.result:
+        row.by_hand = [*row.by_hand, event]
+        if row.result and "tree" in event:
             code = {name: event[name] for name in ("commit", "tree", "base")}
             row.result = row.result._replace(stamp=event["commit"], bare=False, **code)
+            if row.sent:  # should the node take that round again, it starts from here
+                row.sent = [*row.sent[:-1], row.sent[-1] | {"start": [[event["commit"], event["base"]]]}]
             self.outdate(row, row.result.status)
 
     def on_void(self, event: Event) -> None:
@@ -1624,7 +1647,7 @@ class State:
                 self.rows.get(address, row).rounds = 0
 
     def on_answer(self, event: Event) -> None:
-        """A person answers the question with that hash: `approved` or not, with an exit `name` and a `text`."""
+        """A person answers the question with that hash: an exit `name`, or "" and the file's `sha`; and a `text`."""
         self.rows[event["node"]].answer = event
 
     def on_goal(self, event: Event) -> None:
@@ -1883,10 +1906,8 @@ class Step:
 
     @property
     def checks(self) -> bool:
-        """Whether its pass is about a tree: it is a gate, or a command in a sub-graph that is one."""
-        owner = self.scope.owner
-        return self.node.gate or bool(owner and owner.checks and (
-            self.node.is_group or (self.node.run and self.node.role is not Role.WRITER)))
+        """Whether its pass is about a tree: it is a gate, or a check in a sub-graph that is one."""
+        return self.node.gate or bool(self.node.judges and self.scope.owner and self.scope.owner.checks)
 
     @property
     def lane(self) -> str:
@@ -1928,6 +1949,10 @@ class Scope:
 def owners_of(step: Step) -> list[Step]:
     """The groups that a step is inside, from the nearest out."""
     return [owner, *owners_of(owner)] if (owner := step.scope.owner) else []
+
+
+def hand_commits(step: Step) -> list[Event]:
+    return [event for row in flatten([step.row]) for event in row.by_hand]
 
 
 def outermost(step: Step) -> Step:
@@ -1983,6 +2008,9 @@ def make_key(recipe: str, ground: str, *occasion: object) -> str:
 
 def steady_stamp(job: Job, end: Mapping[str, Any]) -> str:
     """A stamp that is the same whenever the job ends the same way, so that a recheck leaves dependents standing."""
+    if end.get("winner"):  # whatever becomes of the losers
+        winner = next(part for part in job.parts if part.order + 1 == end["winner"])
+        return digest(job.key.rpartition(".")[0], winner.stamp, end["status"], end.get("exit", 0))
     steady = job.task in (Task.IDLE, Task.JOIN) or (job.task is Task.RUN and end["status"] == "ok" and job.step.checks)
     return digest(job.key, end["status"], end.get("exit", 0), end.get("winner")) if steady else ""
 
@@ -2165,6 +2193,8 @@ def make_job(step: Step, state: State, inputs: str) -> Job:
     if step.senders:
         cause += [sender.result for sender in step.senders if sender.result]
         senders = " ".join(sender.stamp for sender in step.senders)
+    if step.item is not None and not cause and step.scope.owner and step.scope.owner.job:
+        cause = list(step.scope.owner.job.cause)  # what was sent to the list is sent to each item
     if node.standby and not cause:
         job = Job(step, Task.IDLE, make_key(digest(node.role.value, node.sources), step.ground, sent and sent["job"]))
     else:
@@ -2933,8 +2963,9 @@ def achievements(node: Node, result: Result) -> Iterator[str]:
 def evidence(news: News, result: Result) -> Iterator[str]:
     """Which tree a gate has judged."""
     node = news.step.node
-    if result.given or not node.carries_code:
-        yield f"judged {result.given[:10]}" if result.given else "judged the checkout"
+    judged = (node.is_group and result.commit) or result.given  # a group's steps may have merged a newer base in
+    if judged or not node.carries_code:
+        yield f"judged {judged[:10]}" if judged else "judged the checkout"
     if news.word == "cached" and not (node.carries_code or result.checkout or node.inputs or node.is_group):
         yield "as it was then (outside git, only changes to `inputs` are seen)"
 
@@ -3868,9 +3899,9 @@ class Store:
         self.notes.append(f"{os.path.relpath(path, self.root)} {why}; it is saved as "
                           + os.path.join(self.shown, "saved", name))
 
-    def know(self, path: str) -> None:
-        """Note that a run holds this file's content, so that replacing the file loses nothing."""
-        write_file(self.path("known", hash_file(path)), b"")
+    def know(self, sha: str) -> None:
+        """Note that a run's output holds the content with this hash, so that replacing such a file loses nothing."""
+        write_file(self.path("known", sha), b"")
 
     def retire(self, path: str) -> None:
         if os.path.isfile(path) and not os.path.exists(self.path("known", hash_file(path))):
@@ -3879,7 +3910,7 @@ class Store:
     def hand_over(self, name: str, source: str) -> None:
         """Copy output to a file that people may edit: an `out` file, or a question."""
         path = os.path.realpath(os.path.join(self.root, name))
-        self.know(source)
+        self.know(hash_file(source))
         self.retire(path)
         if os.path.isfile(path) or not os.path.exists(path):
             return replace_file(path, chunks(source))
@@ -4075,16 +4106,16 @@ class Run:
 
     def answer(self, row: Row, name: str, message: str) -> None:
         """Record a person's answer: approval if `name` is "", or else the failure with that name."""
-        question, text = cast(Result, row.result), message
+        question, text, file = cast(Result, row.result), message, {}
         if not name:
             path = self.ask(row.address)
             text = decode_text(read_bytes(path if os.path.exists(path) else self.edge(question)), self.shown(path))
-            self.store.know(path)
+            file = {"sha": hash_file(path)}
             text = re.sub(rf"(?s)\n*{re.escape(OBJECTIONS)}.*?-->", "", text)
             text = "\n\n".join([text.rstrip("\n"), message]) if message else text
         self.state.time = time.time()
         self.state.record("answer", node=row.address, question=question.question, name=name, message=message,
-                          text=text if text.endswith("\n") or not text else text + "\n")
+                          text=text if text.endswith("\n") or not text else text + "\n", **file)
 
 
 # ======================================================================================================================
@@ -4743,50 +4774,79 @@ def void_lost(run: Run, repo: Repo | None, unseen: Iterable[Result]) -> None:
         run.state.record("void", node=address, why="lost")
 
 
-def author_of(row: Row, state: State) -> Row:
-    """The row that a commit on `row`'s branch is credited to: the highest that no check has to be skipped for."""
-    while True:
-        shape, sources = row.shape, row.shape.get("sources", ())
-        if row.children and shape.get("join") != "all":
-            last = f"{row.address}/{(row.result and row.result.winner) or len(row.children)}"
-            inner = state.rows[last if "join" in shape else f"{row.address}/{shape['last']}"]
-            if shape.get("role") == "writer" and "role" in inner.shape:
-                row = inner
-                continue
-        if shape.get("role") != "judge" or len(sources) != 1:
-            return row
-        row = state.rows[row.sibling(sources[0])]
+def sources_of(row: Row, state: State) -> list[Row]:
+    return [state.rows[row.sibling(name)] for name in row.shape.get("sources", ())]
 
 
-def commits_by_hand(run: Run, repo: Repo) -> dict[str, str]:
-    """By address: where a node's branch, or the worktree that it was last in, has moved since this run left it."""
+def authors_of(row: Row, state: State) -> list[Row]:
+    """The last writers of the code on a row's branch. A commit there is credited to them, so no check is skipped."""
+    def givers(row: Row) -> list[Row]:
+        only_judged = "gate" in row.shape and row.result and row.result.commit in ("", row.result.given)
+        if row.shape.get("role") != "judge" and (row.children or not only_judged):
+            return []
+        if row.parent and row.parent.shape.get("role") == "judge" and "sources" not in row.shape:
+            return [row.parent]
+        return sources_of(row, state)
+
+    found = [each for each in reach([row], givers) if not givers(each)]
+    earlier = reach((source for each in found for source in sources_of(each, state)), partial(sources_of, state=state))
+    return [author for each in found if each not in earlier for author in authors_inside(each, state)]
+
+
+def authors_inside(row: Row, state: State) -> list[Row]:
+    """A writer, or for a group the authors of the steps whose code it passes on."""
+    if row.shape.get("role") != "writer" or not row.children:
+        return [row]
+    if "join" not in row.shape:
+        parts = [state.rows[f"{row.address}/{row.shape['last']}"]]
+    elif row.shape["join"] == "all":
+        parts = list(row.children)
+    else:
+        parts = [row.children[min(row.result.winner if row.result else 0, len(row.children)) - 1]]
+    if not all("role" in part.shape for part in parts):
+        return [row]
+    return [author for part in parts for author in authors_of(part, state)]
+
+
+def commits_by_hand(run: Run, repo: Repo) -> dict[str, tuple[str, Code]]:
+    """By address: where a node's branch, or the worktree that it was last in, has moved to, and from what code."""
     state, branches = run.state, repo.branches()
-    published = {(result.node, result.commit) for result in state.results.values() if result.commit}
-    published |= {(row.address, row.result.commit or row.result.given) for row in state.rows.values() if row.result}
-    found = {row.address: head for row in state.rows.values()
-             for head, tip in [branches.get(branch_name(run.store.name, row.address), ("", ""))]
-             if head and head != tip and (row.address, tip) in published}
+    results = [*state.results.values(), *(row.result for row in state.rows.values() if row.result)]
+    left = {(result.node, commit): Code(commit, result.base) for result in results
+            if (commit := result.commit or result.given)}
+    found = {address: (head, left[address, tip]) for address in state.rows
+             for head, tip in [branches.get(branch_name(run.store.name, address), ("", ""))]
+             if head and head != tip and (address, tip) in left}
     for tree in repo.own_worktrees():
         address, commit = tree.marks.get("left_by") or ("", "")
-        if (address, commit) in published and tree.is_whole and not tree.is_at(commit):
-            found.setdefault(address, tree.head())
+        if (address, commit) in left and tree.is_whole and not tree.is_at(commit) and (head := tree.head()):
+            found.setdefault(address, (head, left[address, commit]))
     return found
 
 
 def adopt_commits(run: Run, repo: Repo) -> None:
     """A person's commit on top of a node's code becomes a result that all checks then judge."""
-    state = run.state
-    for address, commit in commits_by_hand(run, repo).items():
-        row = author_of(state.rows[address], state)
-        result = row.result
-        if not (result and commit and repo.extends(commit, result.commit or result.given or commit)):
-            continue
-        if row.shape.get("role") == "writer" and not row.shape.get("gate") and result.status in PASSED:
-            state.record("adopt", node=row.address, commit=commit, tree=repo.tree_of(commit), base=result.base)
-        else:  # the node has yet to pass on it
-            state.record("round", node=row.address, job=state.jobs + 1, key=result.key, senders=[], signatures={},
-                         start=[[commit, result.base]])
-        run.store.notes.append(f"your commit {commit[:10]} on {address} is now the code of {row.address}")
+    for address, (commit, left) in commits_by_hand(run, repo).items():
+        authors = authors_of(run.state.rows[address], run.state) if address in run.state.rows else []
+        # A job that was killed has no commit on record.
+        under = {row: Code(result.commit or result.given, result.base) if result.base else left
+                 for row in authors if (result := row.result)}
+        if under and len(under) == len(authors) and all(repo.extends(commit, code.commit) for code in under.values()):
+            for row, code in under.items():
+                adopt(run.state, row, commit, repo.tree_of(commit), code)
+            run.store.notes.append(f"your commit {commit[:10]} on {address} is now the code of "
+                                   + listing(row.address for row in authors))
+
+
+def adopt(state: State, row: Row, commit: str, tree: str, under: Code) -> None:
+    result, fields = cast(Result, row.result), {"node": row.address, "commit": commit, "before": under.commit}
+    is_due = "standby" in row.shape and row.sent and row.sent[-1]["job"] > result.job
+    if row.shape.get("role") == "writer" and "gate" not in row.shape and result.status in PASSED and not is_due:
+        state.record("adopt", **fields, tree=tree, base=under.base)
+    else:  # the node has yet to pass on it
+        state.record("adopt", **fields)
+        state.record("round", node=row.address, job=state.jobs + 1, key=result.key, senders=[], signatures={},
+                     start=[[commit, under.base]])
 
 
 def restore_views(run: Run, unseen: Iterable[Result]) -> None:
@@ -5071,6 +5131,16 @@ class Work:
         base = max((code.base for code in sources), key=lambda base: (base == bases[-1], bases.index(base)))
         self.code = Code((yield from offload(repo.merge, [code.commit for code in sources])), base)
         self.end.update(given=self.code.commit, base=base, tree=(yield from offload(repo.tree_of, self.code.commit)))
+        if self.step.row.by_hand and self.job.task is not Task.JOIN:
+            yield from self.mind_hand_commit(self.step.row.by_hand[-1]["commit"])
+
+    def mind_hand_commit(self, commit: str) -> Waiting[None]:
+        """Say so if the node no longer builds on a person's commit."""
+        repo = self.site.repo
+        if commit != self.code.commit and not (yield from offload(repo.extends, self.code.commit, commit)):
+            ref = yield from offload(repo.keep, flat(self.address), commit)
+            self.run.store.notes.append(f"{self.address} starts over, without your commit; that is saved as {ref}")
+            self.end["afresh"] = True
 
     def pass_on(self, commit: str) -> Waiting[None]:
         if not commit:
@@ -5097,7 +5167,7 @@ class Work:
             end["started"] = began["time"]
         if stamp := steady_stamp(job, end):
             end["stamp"] = stamp
-            if (last := self.step.row.result) and last.stamp == stamp and last.commit != end.get("commit", ""):
+            if (last := self.step.row.last_pass) and last.stamp == stamp and last.commit != end.get("commit", ""):
                 end["origin"] = last.origin or last.commit
         if self.node.out and end["status"] == "ok":
             try:
@@ -5218,9 +5288,14 @@ class Question(Work):
             self.capture.feed(1, text.encode(errors="replace"))
             if not (row.result and row.result.question == question and os.path.exists(path)):
                 run.store.hand_over(path, run.file(self.address, self.job.number))
+                if is_answered(row):
+                    run.store.notes.append(f"{self.address} asks again: its question or its code changed after you "
+                                           "answered")
             self.end.update(status="waiting", note=run.shown(path))
             return
         self.capture.feed(1, row.answer["text"].encode(errors="replace"))
+        if "sha" in row.answer:
+            run.store.know(row.answer["sha"])
         name, exits = row.answer["name"], step.scope.graph.exits
         if row.answer["message"] and not name:
             self.end["note"] = row.answer["message"]
@@ -5352,21 +5427,31 @@ class Join(Work):
             self.code = Code((yield from offload(repo.merge, [start.commit, moved])), moved)
             self.end["base"] = moved
         if self.node.has_policy and not self.node.each:
-            entries = yield from offload(repo.diff, self.code.commit, commit)
-            check_changes(self.step, {path: entry[-1] for path, entry in entries.items()})
+            yield from offload(self.check_policy, commit, hand_commits(self.step))
         yield from self.pass_on(commit)
 
+    def check_policy(self, commit: str, by_hand: Sequence[Event]) -> None:
+        """Hold all that a sub-graph did to `writes` and `must_change`, but not a file as a person left it."""
+        repo = self.site.repo
+        changes = {path: entry[-1] for path, entry in repo.diff(self.code.commit, commit).items()}
+        exempt = {path for event in by_hand for path in
+                  repo.diff(event["before"], event["commit"]).keys() - repo.diff(event["commit"], commit).keys()}
+        if not changes or changes.keys() - exempt:
+            check_changes(self.step, {path: letter for path, letter in changes.items() if path not in exempt})
+
     def choose_best(self, candidates: Sequence[Step]) -> Waiting[Step]:
+        """Of those that a person has built on, if there are any."""
         scores = []
-        for candidate in candidates:
-            result = cast(Result, candidate.result)
-            if result.tree == self.end["tree"]:
+        for candidate in list(filter(hand_commits, candidates)) or candidates:
+            result, repo = cast(Result, candidate.result), self.site.repo
+            start = yield from offload(repo.merge, [self.code.commit, result.base])  # its gates may have a newer base
+            if result.tree == (yield from offload(repo.tree_of, start)):
                 continue
             score: float
             if self.node.score:
                 score = yield from self.run_score(candidate, Code(result.commit, result.base))
             else:
-                score = yield from offload(self.site.repo.lines_changed, self.code.commit, result.commit)
+                score = yield from offload(repo.lines_changed, start, result.commit)
             self.capture.note(f"{result.node} scores {score:g}")
             scores.append((score, candidate.order, candidate))
         if not scores:
@@ -5804,10 +5889,12 @@ class Session:
         self.version = digest(files.version)
         check_vars(self.graph, given, files)
         self.repo = open_repo(store, self.graph)
+        self.has_worktrees = any(node.carries_code for node in self.graph.walk())
         self.run = earlier or store.new_run()
         self.only = node_list("--only", args.only, self.graph.nodes)
         self.redo = node_list("--redo", args.redo, {**self.run.state.rows, **self.graph.nodes})
-        self.minutes = args.max_minutes or self.run.state.session.get("minutes")
+        last, seconds = self.run.state.session, self.graph.budget.seconds  # the flag holds until the spec's is changed
+        self.minutes = args.max_minutes or (last.get("minutes") if last.get("seconds", seconds) == seconds else None)
 
     def begin(self, unseen: Iterable[Result]) -> None:
         """Record the start of the session, and whatever has changed since the last one."""
@@ -5820,9 +5907,11 @@ class Session:
         fields: dict[str, Any] = {} if self.version == state.session.get("version") else {"nodes": outline(graph)}
         if repo:
             repo.consoles.update((state.stop or {}).get("consoles", ()))
-            fields |= {"base": repo.resolve(graph.settings.base_ref), "checkout": state.checkout and repo.fingerprint()}
+            fields |= self.find_base(repo) | {"checkout": state.checkout and repo.fingerprint()}
+        if state.bases and fields.get("base") not in (None, "", state.bases[-1]) and self.has_worktrees:
+            self.store.notes.append(f"the base has moved to {fields['base'][:10]}; gates judge the work merged with it")
         state.record("begin", pid=os.getpid(), birth=birth(os.getpid()), version=self.version, vars=self.vars,
-                     goal=graph.vars.get("goal", ""), minutes=self.minutes, **fields)
+                     goal=graph.vars.get("goal", ""), minutes=self.minutes, seconds=graph.budget.seconds, **fields)
         void_lost(self.run, repo, unseen)
         if repo and state.results:
             adopt_commits(self.run, repo)
@@ -5831,6 +5920,15 @@ class Session:
             for address in addresses:
                 if address in state.rows and state.results:
                     state.record("void", node=address, why=why)
+
+    def find_base(self, repo: Repo) -> dict[str, str]:
+        """HEAD means the branch that the run began on, so that switching to another does not merge that one in."""
+        ref, last = self.graph.settings.base_ref, self.run.state.session
+        if ref == "HEAD":
+            ref = last.get("branch") or repo.git("symbolic-ref", "--quiet", "HEAD", allow=[1])
+            if base := ref and repo.resolve(ref):
+                return {"base": base, "branch": ref}
+        return {"base": repo.resolve(self.graph.settings.base_ref)}
 
     def schedule(self) -> Schedule:
         graph, args = self.graph, self.args
@@ -5854,7 +5952,7 @@ class Session:
             if blind:
                 yield (f"note: the {unit} budget cannot count {listing(sorted(blind))}, unless they write $GENG_USAGE: "
                        f"no `reply.{path}` is declared")
-        if repo and any(node.carries_code for node in nodes):
+        if repo and self.has_worktrees:
             own = [*(node.out for node in nodes if node.out), os.path.basename(self.store.spec)]
             edits = {entry[3:] for entry in repo.git("status", "--porcelain", "-z", "--no-renames").split("\0")[:-1]}
             if edits := edits - {repo.prefix + path for path in own}:
@@ -5868,7 +5966,7 @@ class Session:
 
     def perform(self, killed_run: str) -> int:
         run, store, console = self.run, self.store, Console()
-        if self.repo and any(node.carries_code for node in self.graph.walk()):
+        if self.repo and self.has_worktrees:
             self.repo.claim()
         if killed_run:
             end_orphans(store, killed_run, self.repo)

@@ -108,6 +108,13 @@ class Budgets(Story):
         self.assertCalls(b=0)
         self.resume("--max-minutes", 60)
 
+    def test_a_new_budget_in_the_spec_replaces_the_flag(self):
+        self.graph('a = {}\nb = { needs = "a" }', "[budget]\nseconds = 500")
+        self.go("--max-minutes", 0.00001, code=1)
+        self.edit("500", "600")
+        self.resume()
+        self.assertCalls(b=1)
+
     def test_bad_budgets_are_refused(self):
         for key, value in ("usd", -1), ("usd", "nan"), ("runs", '"many"'), ("dollars", 3):
             with self.subTest(key):

@@ -357,3 +357,14 @@ class Best(FanOut):
         self.fan("join = 'best'", 1, 1)
         self.assertRegex(self.go(code=1), r"FAIL items .*\b(all|none|no|every)\b")
         self.assertCalls(after=0)
+
+
+class RoutesToAList(Story):
+    def test_every_item_gets_the_cause(self):
+        self.project("""
+            items = { each = ["a", "b"], isolate = true, prompt = "{item}: {cause}" }
+            test = { needs = "items", gate = true, on.fail = "items" }
+        """, test=[says("boom", 1), 0])
+        self.go()
+        prompts = [call.prompt for call in self.calls("items/2")]
+        self.assertEqual(prompts, ["b: ", "b: test failed with exit=1\nboom"])

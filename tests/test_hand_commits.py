@@ -1,0 +1,122 @@
+"""A person's commit on a branch goes through the checks, and stays in the result."""
+
+from shell_story import ShellStory, outcomes
+from support import posix_only
+
+CHECKED = """
+nodes.impl = { isolate = true, run = "tally; echo x > x" }
+nodes.test = { needs = "impl", gate = true, run = "tally; grep -q good f" }
+"""
+STEP = CHECKED.replace("echo x > x", "echo x > {goal}")
+LOOP = """
+nodes.impl = { isolate = true, run = "echo bad > f" }
+nodes.fix = { needs = "impl", standby = true, max_rounds = 1, run = "tally; echo try >> f" }
+nodes.test = { needs = "fix", gate = true, run = "grep -q good f", on.fail = "fix" }
+"""
+
+
+@posix_only
+class HandCommits(ShellStory):
+    def project(self, spec, inner=STEP):
+        self.spec(spec)
+        self.write("inner.toml", inner)
+        self.repo({"f": "good\n", ".gitignore": "*.toml\n"})
+
+    def by_hand(self, node, files):
+        self.git("switch", "-q", f"geng/{node}")
+        commit = self.commit(files)
+        self.git("switch", "-q", "main")
+        return commit
+
+    def assert_caught(self, node, *gates):
+        """After a green run, broken code on that node's branch fails these gates, and no agent runs again."""
+        self.go()
+        self.by_hand(node, {"f": "broken\n"})
+        self.ran()
+        found = outcomes(self.go("--resume", code=1))
+        self.assertEqual({gate: found[gate] for gate in gates}, dict.fromkeys(gates, "GATE"))
+        self.assertEqual(sorted(self.ran()), sorted(gates))
+
+
+class ThroughTheGates(HandCommits):
+    def test_from_a_reviewer_that_needs_the_writer_too(self):
+        self.project(CHECKED + 'nodes.review = { needs = ["impl", "test"], run = "true" }')
+        self.assert_caught("review", "test")
+
+    def test_from_below_two_writers_that_each_have_a_gate(self):
+        other = CHECKED.replace("impl", "ui").replace("test", "ui_test").replace("> x", "> y")
+        self.project(CHECKED + other + 'nodes.review = { needs = ["test", "ui_test"], run = "true" }')
+        self.assert_caught("review", "test", "ui_test")
+
+    def test_from_a_later_gate_that_has_its_own_worktree(self):
+        self.project(CHECKED + 'nodes.build = { needs = "test", gate = true, isolate = true, run = "true" }')
+        self.assert_caught("build", "test")
+
+    def test_from_an_item_of_a_list_of_reviews(self):
+        self.project(CHECKED + 'nodes.review = { needs = "test", each = ["a", "b"], writes = [], run = "true" }')
+        self.assert_caught("review.1", "test")
+
+    def test_from_a_list_of_sub_graphs(self):
+        self.project('nodes.all = { each = ["a", "b"], graph = "inner.toml", prompt = "{item}" }')
+        self.assert_caught("all", "all/1/test", "all/2/test")
+
+    def test_a_writer_above_the_last_one_does_not_make_that_run_again(self):
+        self.project("""
+            nodes.impl = { isolate = true, run = "echo x > x" }
+            nodes.docs = { needs = "impl", run = "tally; echo y > y" }
+            nodes.test = { needs = ["impl", "docs"], gate = true, run = "tally; grep -q good f" }
+        """)
+        self.assert_caught("test", "test")
+
+
+class InTheResult(HandCommits):
+    def test_of_a_list_with_owners_when_the_base_moves(self):
+        self.project("""
+            nodes.all = { each = ["a", "b"], graph = "inner.toml", prompt = "{item}", writes = ["{item}"] }
+            nodes.whole = { needs = "all", gate = true, run = "true" }
+        """)
+        self.go()
+        self.by_hand("whole", {"mine": "1"})
+        self.resume()
+        self.commit({"other": "1"})
+        self.assertEqual(self.resume(), ["all/1/test", "all/2/test"])
+        self.assertEqual(self.files("geng/whole"), [".gitignore", "a", "b", "f", "mine", "other"])
+
+    def test_of_a_contest_that_its_lines_would_lose(self):
+        self.project('nodes.try = { each = ["1", "2"], join = "best", run = "seq {item} > w" }')
+        self.go()
+        commit = self.by_hand("try", {"mine": "line\n" * 9})
+        self.resume()
+        self.assertEqual(self.git("rev-parse", "geng/try"), commit)
+
+    def test_when_a_round_is_due(self):
+        self.project("budget.runs = 2" + LOOP)
+        self.go(code=1)
+        commit = self.by_hand("fix", {"f": "good\n"})
+        self.edit("runs = 2", "runs = 20")
+        self.assertEqual([self.resume(), self.git("rev-parse", "geng/test")], [[], commit])
+
+    def test_when_the_fixer_was_killed(self):
+        self.project(LOOP.replace("tally;", "tally; hold;"))
+        self.crash_at("fix")
+        commit = self.by_hand("fix", {"f": "good\n"})
+        self.assertEqual([self.resume(), self.git("rev-parse", "geng/test")], [[], commit])
+
+    def test_when_the_fixer_gets_a_new_prompt(self):
+        self.project(LOOP)
+        self.go(code=1)
+        self.by_hand("fix", {"f": "good\n"})
+        self.resume()
+        self.edit("echo try", "echo again")
+        self.resume()
+        self.assertEqual(self.git("show", "geng/test:f"), "good\nagain")
+
+    def test_or_else_geng_says_once_where_it_went(self):
+        self.project(CHECKED)
+        self.go()
+        commit = self.by_hand("test", {"mine": "1"})
+        self.resume()
+        self.edit("echo x", "echo y")
+        self.assertIn(f"impl starts over, without your commit; that is saved as refs/geng/saved/impl-{commit[:12]}",
+                      self.go("--resume"))
+        self.assertNotIn("your commit", self.go("--redo", "impl"))
