@@ -23,13 +23,16 @@ DESTRUCTIVE = [
     "git checkout .", "git checkout HEAD -- app.py", "git checkout -f main", "git switch --discard-changes main",
     "git restore app.py", "git restore -SW app.py", "git branch -D geng/fix", "git stash drop", "git stash clear",
     "git worktree remove --force wt", "git update-ref -d refs/geng/x", "git reflog expire --all", "git gc --prune=now",
-    "git -C sub -c core.pager=cat --no-pager reset --hard", "/usr/bin/git reset --hard",
+    "git -C sub -c core.pager=cat --no-pager reset --hard", "/usr/bin/git reset --hard", "git rm -rf src",
+    "git checkout *", "git reset --hard>/dev/null", "git submodule foreach 'git reset --hard'",
+    f"git checkout HEAD {shlex.quote(__file__)}",
 ]
 HARMLESS = [
     "git status", "git push -u origin fix-force", "git push --follow-tags", "git push --force --dry-run",
     "git reset --soft HEAD~1", "git clean -nd", "git checkout -b feature", "git checkout main", "git switch -c new",
     "git restore --staged app.py", "git branch -d merged", "git stash pop", "git log --grep=clean -- .", "git", "ls -f",
-    'git commit -m "Never run git reset --hard"',
+    'git commit -m "Never run git reset --hard"', "git clean --help", "git rm -f --cached a.py", "git rm a.py",
+    "git checkout main >/dev/null", 'git commit -m "Fix #12"',
 ]
 SETTINGS = [
     "{}", "cd app && {}", "make || {}; ls", "ls\n{}", "({})", "FOO=1 sudo {}", "echo $({})", "echo `{}`",
@@ -50,6 +53,9 @@ class Hook(Case):
     def test_text_is_told_from_commands(self):
         self.assertIsNone(objection("git commit -m \"$(cat <<'END'\nDon't use\ngit reset --hard\nEND\n)\""))
         self.assertIsNone(objection("git push origin main && rm -f log"))
+        self.assertIsNone(objection("git status # then git restore if needed"))
+        self.assertIsNotNone(objection("# don't keep it\ngit reset --hard\n# that's all"))
+        self.assertIsNotNone(objection("git clean -fdx # use -n to preview"))
         for script in ("# it's time\ngit reset --hard", "git reset \\\n --hard", 'echo "$(git stash drop)"'):
             self.assertIsNotNone(objection(script), script)
 

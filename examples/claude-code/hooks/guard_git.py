@@ -6,6 +6,7 @@ It reads the command's text, so it stops slips, not a script or an alias that hi
 """
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -18,6 +19,7 @@ RULES = [
     ("reset", r"--hard", "uncommitted changes"),
     ("clean", r".*", "untracked files"),
     ("checkout", r"--|\./?|--force|-[a-z]*[fB][a-z]*", "uncommitted changes, or a branch"),
+    ("rm", r"--force|-r?fr?", "uncommitted changes"),
     ("switch", r"--discard-changes|--force(-create)?|-[a-z]*[fC][a-z]*", "uncommitted changes, or a branch"),
     ("restore", r".*", "uncommitted changes"),
     ("branch", r"--force|-[a-z]*[fDMC][a-z]*", "a branch that may not be merged"),
@@ -32,17 +34,19 @@ RULES = [
 OPTIONS_WITH_A_VALUE = {"-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env"}
 SEPARATORS = "();|&\n`"
 HERE_DOCUMENT = re.compile(r"(?<!<)<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n(.*?)^\s*\2$", re.DOTALL | re.MULTILINE)
-SHELL = re.compile(r"(.*/)?(eval|(ba|da|z|k)?sh)")
+COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<![^\s;&|(])#[^\n]*""", re.DOTALL)
+SHELL = re.compile(r"(.*/)?(eval|foreach|(ba|da|z|k)?sh)")
 
 
 def commands(script):
     """The words of each simple command, those inside `sh -c` and `"$(...)"` included."""
     script = HERE_DOCUMENT.sub(r"\3", script).replace("\\\n", "")  # a commit message may well mention a command
+    script = COMMENT.sub(lambda found: found[1] or "", script)
     lexer = shlex.shlex(script, posix=True, punctuation_chars=SEPARATORS)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r<>", True, ""
     try:
         tokens = list(lexer)
-    except ValueError:  # an odd quote, as in a comment: read every word
+    except ValueError:  # an odd quote: read every word
         tokens = re.findall(r"[();|&\n`]|[^\s();|&`'\"]+", script)
     words = []
     for token in [*tokens, ";"]:
@@ -68,10 +72,18 @@ def git_calls(words):
                 yield rest[0], rest[1:]
 
 
+def names_files(arguments):
+    """Whether `git checkout` is given paths, and not just a branch. After `-b`, the words are branches."""
+    words = [word for word in arguments if not word.startswith("-")]
+    return "-b" not in arguments and any("*" in word or os.path.lexists(word) for word in words if word != os.devnull)
+
+
 def harmless(subcommand, arguments):
     def given(pattern):
         return any(re.fullmatch(pattern, argument) for argument in arguments)
 
+    if given(r"--help|-h") or (subcommand == "rm" and given(r"--cached")):
+        return True
     if subcommand == "restore":
         return given(r"--staged|-S") and not given(r"--worktree|-[a-zA-Z]*W[a-zA-Z]*")
     return subcommand in ("clean", "push") and given(r"--dry-run|-[a-zA-Z]*n[a-zA-Z]*")
@@ -82,8 +94,9 @@ def objection(script):
     for words in commands(script):
         for subcommand, arguments in git_calls(words):
             for name, pattern, loss in RULES:
-                matches = name == subcommand and any(re.fullmatch(pattern, argument) for argument in ["", *arguments])
-                if matches and not harmless(subcommand, arguments):
+                matches = any(re.fullmatch(pattern, argument) for argument in ["", *arguments])
+                matches = matches or (name == "checkout" and names_files(arguments))
+                if name == subcommand and matches and not harmless(subcommand, arguments):
                     return f"`{shlex.join(['git', subcommand, *arguments])}` can destroy {loss}"
     return None
 
