@@ -63,7 +63,9 @@ class Sonar(Case):
 
     def test_a_partial_scan_never_replaces_the_main_branchs_analysis(self):
         self.refused("--changed", code=2, saying="pass --branch NAME or --project KEY")
-        self.refused("--changed", "--branch", "main", code=2, saying="pass --branch NAME or --project KEY")
+        self.write("sonar-project.properties", "sonar.projectKey = real\n")
+        for place in ("--branch", "main"), ("--branch", "master"), ("--project", "real"):
+            self.refused("--changed", *place, code=2, saying="pass --branch NAME or --project KEY")
         self.server.branches, self.env["GENG_RUN"] = False, "r1"
         self.refused("--changed", code=1, saying="this edition has no branches: pass --project KEY")
         self.geng("sonar", "--changed", "--project", "scratch")

@@ -20,7 +20,7 @@ import geng
 from ._change import read_change
 from ._service import CHANGES, OK, Json, Later, Stop, exit_code, new_parser, run_branch
 from ._sonar_api import Server
-from ._sources import one_line
+from ._sources import one_line, read_text
 
 EXIT_CODES = """exit codes:
   0   the gate passed
@@ -31,6 +31,7 @@ EXIT_CODES = """exit codes:
 
 LONGEST_LIST = 6000  # the scanner is a batch file on Windows, where a command ends at 8,191 characters
 SERVER_DOWN = re.compile(r"can ?not be reached|connection refused|failed to connect|(HTTP|Error) 50[234]", re.I)
+TOKEN_REFUSED = re.compile(r"not authorized|(HTTP|Error) 40[13]", re.I)
 
 
 def main(argv: list[str]) -> int:
@@ -83,7 +84,8 @@ def scan_properties(args: argparse.Namespace) -> dict[str, str]:
         if branch != args.reference:
             properties["sonar.newCode.referenceBranch"] = args.reference
     if args.changed:
-        if not args.project and branch in ("", args.reference):
+        own = re.findall(r"(?m)^ *sonar\.projectKey *[=:] *(\S+)", read_text(Path(), "sonar-project.properties") or "")
+        if args.project in ("", *own) and branch in ("", args.reference, "main", "master"):
             raise geng.GengError(
                 "a scan of some files would close the main branch's findings in all the others",
                 "with --changed, pass --branch NAME or --project KEY",
@@ -130,6 +132,8 @@ def scan(scanner: str, properties: dict[str, str], token: str) -> dict[str, str]
     print(*(log.replace(token, "***") if token else log).splitlines()[-40:], sep="\n", file=sys.stderr)
     if SERVER_DOWN.search(log):
         raise Later("the scanner cannot reach SonarQube")
+    if TOKEN_REFUSED.search(log):
+        raise geng.GengError("SonarQube refused the token", "set SONAR_TOKEN to one with Browse and Execute Analysis")
     hint = "this edition has no branches: pass --project KEY" if "Developer Edition" in log else ""
     raise Stop(f"the scanner exited with {done.returncode} and uploaded no analysis", hint)
 
