@@ -105,6 +105,7 @@ class GitHub:
     def add_pull(self, branch, owner="acme", **fields):
         number = len(self.pulls) + 1
         self.pulls.append({
+            "id": f"PR_{number}", "body": fields.get("body", ""),
             "number": number, "url": f"{URL}/pull/{number}", "state": "OPEN", "mergeable": "MERGEABLE",
             "headRefOid": self.tip(branch) or "0" * 40, "isCrossRepository": owner != "acme",
             "headRepositoryOwner": {"login": owner}, "branch": branch, "fields": fields,
@@ -122,6 +123,11 @@ class GitHub:
         if (owner, branch) in opened:
             raise Refusal(f"A pull request already exists for {owner}:{branch}.")
         return {"createPullRequest": {"pullRequest": {"url": self.add_pull(branch, owner, **input)["url"]}}}
+
+    def on_reword(self, input):
+        pull = next(pull for pull in self.pulls if pull["id"] == input["pullRequestId"])
+        pull["body"] = input["body"]
+        return {"updatePullRequest": {"pullRequest": {"url": pull["url"]}}}
 
     def on_pulls(self, owner, name, branch, after):
         if self.lag:

@@ -60,6 +60,7 @@ class RemoteBranch:
         notes = json.loads(self._file.read_text(encoding="utf-8")) if self._file.exists() else {}
         self._pushed: dict[str, str] = notes.get("pushed", {})  # commit -> its tree
         self._raised: dict[str, str] = notes.get("raised", {})  # review request -> the tree that it was about
+        self._bodies: list[str] = notes.get("bodies", [])  # the last descriptions that `ship` gave its pull request
 
     def owner(self) -> str:
         """The account that the remote's URL names, which differs from the repository's on a fork."""
@@ -77,7 +78,7 @@ class RemoteBranch:
         ref = f"refs/heads/{self.name}"
         listed = git_over_network("ls-remote", git("remote", "get-url", "--push", self.remote), ref).splitlines()
         tip = next((line.split()[0] for line in listed if line.endswith(f"\t{ref}")), "")
-        if tip and self.holds(tip, commit):
+        if tip and self.holds(tip, commit) and contains(tip, commit):
             return tip
         if tip and not contains(commit, tip):
             commit = self._supersede(tip, commit)
@@ -100,15 +101,25 @@ class RemoteBranch:
         return git(*identity, "commit-tree", "-p", commit, "-p", tip, "-m", message, tree_of(commit))
 
     def answered(self, request: str, commit: str) -> bool:
-        """Whether the code has changed since a review request was first seen. Notes the first sight."""
-        tree = tree_of(commit)
-        if request not in self._raised:
-            self._raised[request] = tree
+        """Whether the code has changed since a review request was passed on."""
+        return request in self._raised and self._raised[request] != tree_of(commit)
+
+    def note_request(self, request: str, commit: str) -> None:
+        self._raised[request] = tree_of(commit)
+        self._save()
+
+    def wrote(self, body: str) -> bool:
+        return body.strip() in self._bodies
+
+    def note_body(self, body: str) -> None:
+        """Ahead of sending it, so that GitHub has this one or the one before."""
+        if self._bodies[-1:] != [body]:
+            self._bodies = [*self._bodies[-1:], body]
             self._save()
-        return self._raised[request] != tree
 
     def _save(self) -> None:
         self._file.parent.mkdir(exist_ok=True)
         draft = self._file.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps({"pushed": self._pushed, "raised": self._raised}), encoding="utf-8")
+        notes = {"pushed": self._pushed, "raised": self._raised, "bodies": self._bodies}
+        draft.write_text(json.dumps(notes), encoding="utf-8")
         draft.replace(self._file)

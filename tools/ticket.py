@@ -15,14 +15,17 @@ EXIT_CODES = """exit codes:
   2   bad usage, or gh is missing or not logged in
   75  try later: GitHub is down"""
 
-REFERENCE = re.compile(r"(?:#?|https?://(?P<repo>[^/\s]+/[^/\s]+/[^/\s]+)/issues/)(?P<number>[0-9]{1,9})(?:[/?#]\S*)?")
+REFERENCE = re.compile(
+    r"(?:#?|https?://(?P<url>[^/\s]+/[^/\s]+/[^/\s]+)/issues/|(?P<repo>[\w.-]+/[\w.-]+)#)"
+    r"(?P<number>[0-9]{1,9})(?:[/?#]\S*)?"
+)
 ISSUE = """query Issue($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { issue(number: $number) { title body url } } }"""
 
 
 def main(argv: list[str]) -> int:
     parser = new_parser("ticket", __doc__, EXIT_CODES)
-    parser.add_argument("ticket", help="an issue's number (12 or '#12') or URL; anything else is the ticket's own text")
+    parser.add_argument("ticket", help="an issue (12, '#12', owner/name#12 or its URL), or the ticket's own text")
     add_repo_option(parser)
     args = parser.parse_args(argv)
     return exit_code(lambda: show(args.ticket.strip(), args.repo))
@@ -32,7 +35,10 @@ def show(ticket: str, repo: str) -> int:
     if not ticket:
         raise geng.GengError("the ticket is empty", "give an issue's number or URL, or the text (in a run: --goal)")
     if match := REFERENCE.fullmatch(ticket):
-        issue = Repository.find(match["repo"] or repo).ask(ISSUE, number=int(match["number"]))["repository"]["issue"]
+        repository = Repository.find(match["url"] or match["repo"] or repo)
+        issue = repository.ask(ISSUE, number=int(match["number"]))["repository"]["issue"]
         ticket = "\n\n".join(filter(None, (issue["title"], issue["body"], issue["url"])))
+    elif re.fullmatch(r"https?://\S+", ticket):
+        raise geng.GengError(f"{ticket} is not a GitHub issue", "give the ticket's text instead")
     print(quoted(ticket))
     return OK
