@@ -2816,7 +2816,7 @@ def pose_question(job: Job, code: Code, tree: str, facts: Facts) -> tuple[str, s
         text += "\n".join(["", OBJECTIONS, *(line.replace("-->", "->") for line in lines), "-->\n"])
     results = {name: result for name in step.node.needs if (result := step.scope.named[name].result)}
     files = [results[need].sha for need, part in step.node.refs.values() if part == "path" and need in results]
-    unnumbered = re.sub(r"\.\d+\.out\b", "", text)  # the same output has a new path whenever its node has run again
+    unnumbered = re.sub(r"\.\d+\.(out|err)\b", "", text)  # the same output gets a new path when it is made again
     trees = [result.tree for result in results.values() if result.tree]
     edits = sorted(other.result.job for other in above if other.result and other.result.dirt)
     return text, digest(unnumbered, files, tree, trees, edits)
@@ -3008,8 +3008,10 @@ def announce(news: News, log: Callable[[str], str]) -> str:
     return f"  {'wait' if word == 'waiting' else word:<4} {address}" + (f"  {', '.join(extra)}" if extra else "")
 
 
-def tally(rows: Sequence[Row]) -> str:
+def tally(rows: Sequence[Row], ending: str) -> str:
     counts = Counter(row.status for row in rows)
+    if ending != "running":
+        counts["stopped"] += counts.pop("running", 0)
     ok, failed, waiting = (sum(counts[status] for status in group) for group in (GREEN, FAILED, WAITING))
     others = {"waiting": waiting, "running": counts["running"], "not finished": counts["pending"] + counts["stopped"]}
     return (f"{ok}/{len(rows)} ok, {failed} failed, {counts['skip']} skipped"
@@ -3037,11 +3039,12 @@ def trouble(row: Row) -> str:
         return f"waiting: {row.address} {'has its answer' if is_answered(row) else 'asks you: ' + row.note}"
     if not row.result:
         return ""
-    ending = exit_label(row.result) + (f": {row.result.brief}" if row.result.brief else "")
+    brief = f": {row.result.brief}" if row.result.brief else ""
+    ending = exit_label(row.result) + brief
     if row.status == "limit":
         return f"gave up: {row.note}; {row.address} still fails with {ending}"
     if row.status == "parked":
-        return f"parked: {row.address} ended with {exit_label(row.result)}, and runs again on --resume"
+        return f"parked: {row.address} ended with {exit_label(row.result)}, and runs again on --resume{brief}"
     own = row.status == "fail" and not any(child.status in FAILED for child in row.children)
     return f"failed: {row.address} {ending}" if own else ""
 
@@ -3115,7 +3118,7 @@ def describe_nodes(state: State, ending: str, jobs: Iterable[Result]) -> dict[st
             "status": status, "exit": result.exit if result and status not in ("waiting", "stopped") else None,
             "name": (result and result.name) or None, "attempts": result.attempt if result else 0,
             "rounds": row.rounds, "commit": (result and result.commit) or None,
-            "note": row.note or (result.brief if result else ""),
+            "note": row.note or (result.brief if result else "") or ("holds your commit" if row.by_hand else ""),
             "job": result.job if result else row.started and row.started["job"], **total(state, under[row.address]),
         }
     return nodes
@@ -3132,7 +3135,7 @@ def describe_run(state: State, ending: str, command: Callable[..., str]) -> Json
     """A run without its lists: what the last lines of `run`, and of `status`, tell."""
     return {
         "format": 1, "run": state.header["run"], "spec": state.header["spec"], "name": state.header["name"],
-        "goal": state.goal, "status": ending, "summary": tally(state.top), "why": reasons(state, ending),
+        "goal": state.goal, "status": ending, "summary": tally(state.top, ending), "why": reasons(state, ending),
         "next": next_commands(state, ending, command), "objections": objections(state.top),
         "branches": result_branches(state, ending), "base": state.bases[0] if state.bases else None,
         "started": state.header["time"], "ended": state.time,
@@ -4014,6 +4017,8 @@ class Run:
             node |= {name: value for name, value in row.shape.items() if name not in ("graph", "exits")}
             if row.status == "waiting" and is_answered(row):
                 node["answered"] = True
+            if row.by_hand:
+                node["by_hand"] = [event["commit"] for event in row.by_hand]
             if node["commit"]:
                 node["branch"] = branch_name(self.store.name, row.address)
         return run | {"nodes": nodes, "jobs": [describe_job(job) for job in jobs], "rounds": [
@@ -4976,6 +4981,9 @@ def report_to_actions(run: Run) -> None:
 # ======================================================================================================================
 
 
+MAX_CAUSE_BYTES = 8000  # of each stream, in `{cause}`
+
+
 class Stopped(Exception):
     """geng has stopped a job's process, so whatever that exits with is no result."""
 
@@ -5030,7 +5038,15 @@ class Site:
         return self.run.store.path("wt", flat(lane))
 
     def ending(self, result: Result) -> str:
-        return "\n".join(last_lines(self.run.tail(result.node, result.job, 8000), 400))
+        """The end of a job's stdout and stderr. One that is cut says where the rest is."""
+        parts = []
+        for path in (self.run.file(result.node, result.job, kind) for kind in ("out", "err")):
+            data = read_bytes(path, MAX_CAUSE_BYTES + 1, from_end=True)
+            if len(data) > MAX_CAUSE_BYTES:
+                parts.append(f"[only the end; the whole is in {path}]")
+                data = data[data.find(b"\n", 0, 2000) + 1:]
+            parts += last_lines(edge_text(data), MAX_CAUSE_BYTES)
+        return "\n".join(parts)
 
     def folder(self, step: Step, cwd: str) -> str:
         root = self.run.store.root
@@ -5988,7 +6004,7 @@ class Session:
         runner.drive()
         self.stop(schedule, settled)
         runner.report()
-        summary = run.summarize() | {"summary": tally([step.row for step in schedule.top.steps])}
+        summary = run.summarize() | {"summary": tally([step.row for step in schedule.top.steps], run.status)}
         print_lines(closing_lines(summary))
         if os.environ.get("GITHUB_ACTIONS") == "true":
             report_to_actions(run)

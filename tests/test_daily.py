@@ -16,6 +16,13 @@ class Daily(GitHubCase):
         self.repo({"ask.toml": ASK, "sub/ask.toml": ASK, "done.toml": '[nodes.a]\nrun = ["git", "--version"]\n'})
         self.connect()
 
+    def test_a_damaged_run_does_not_hide_the_others(self):
+        self.geng("run", "done.toml")
+        journal = next(self.dir.glob(".geng/runs/*/journal.jsonl"))
+        journal.write_bytes(journal.read_bytes() + b"damage\n")
+        self.geng("run", "ask.toml", code=75)
+        self.assertRegex(self.geng("daily", "--local").stdout, "(?s)ask.toml: waiting.*done.toml: unreadable.*damaged")
+
     def test_unfinished_runs_anywhere_in_the_repository_come_with_commands_that_finish_them(self):
         self.geng("run", "done.toml")
         self.geng("run", "ask.toml", "--name", "t7", "--goal", "Count\nhigher", code=75)

@@ -267,3 +267,19 @@ class Drawing(Story):
             for row in layout.rows:
                 edges = [layout.x[slot] + side * BOX / 2 * isinstance(slot, str) for slot in row for side in (-1, 1)]
                 self.assertEqual([0, *edges, layout.width], sorted([0, *edges, layout.width]), seed)
+
+
+class AwkwardRuns(Reported):
+    def test_a_fix_by_hand_is_not_credited_to_the_round_before_it(self):
+        self.project(REPAIR, implement=EDIT, fix=says("I could not"), test=[1, 1, 0])
+        self.go(code=1)
+        self.commit_by_hand("fix", {"code.txt": "mended\n"})
+        self.resume()
+        page = self.page()
+        self.assertIn("after 1 round of repair and a change by hand", page[""])
+        self.assertRegex(page["rounds"], "I could not.* Then: test ✕ failed$")
+
+    def test_a_gate_whose_failure_is_accepted_is_a_reservation(self):
+        self.project("test = { gate = true, ok_exit = [0, 1] }", test=1)
+        self.go()
+        self.assertIn("with reservations", self.page()[""])

@@ -139,9 +139,14 @@ class Page:
         story = self.story
 
         def then(address: str) -> Json | None:
-            """The last that a node did between this round and the next one to the same target."""
-            return next((job for job in reversed(story.history.get(address, ()))
-                         if sent["job"] < job["job"] and (until is None or job["job"] < until)), None)
+            """What a node did in this round: its first job since, or the one that took that up again."""
+            found = None
+            for job in story.history.get(address, ()):
+                if sent["job"] < job["job"] and (until is None or job["job"] < until):
+                    if found and found["status"] in ("ok", "fail") and job["attempt"] <= found["attempt"]:
+                        break
+                    found = job
+            return found
 
         senders, repair = [story.jobs[job] for job in sent["senders"]], then(sent["node"])
         title = f"{named([job['node'] for job in senders])} sent the work back to {named([sent['node']])}"
@@ -182,7 +187,8 @@ class Page:
         judged: Content = "the files in the project's folder, as they were then"
         if job["given"]:
             same = " · the same files as the result" * (job["tree"] in trees and self.run["status"] == "ok")
-            judged = ["commit ", code(job["given"][:10]), ", tree ", code(job["tree"][:10]), same]
+            commit = (job["node"] in self.story.children and job["commit"]) or job["given"]  # which `tree` is of
+            judged = ["commit ", code(commit[:10]), ", tree ", code(job["tree"][:10]), same]
         is_over = job["status"] in ("ok", "fail")
         outcome = f"exit code {job['exit']}" + f" ({job['name']})" * bool(job["name"])
         return [facts([("Command", code(job["command"], 1000)), ("Judged", judged if is_over else None),

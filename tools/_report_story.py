@@ -52,7 +52,7 @@ EXITS = {124: "It ran out of time.", 126: "It could not be started.", 127: "Its 
 def state(thing: Json, node: Json) -> State:
     """Of a node, or of one of its jobs."""
     found = STATES[thing["status"]]
-    if thing["status"] == "ok" and thing["name"]:
+    if thing["status"] == "ok" and (thing["name"] or (node.get("gate") and thing["exit"])):
         return State("warn", "!", "objected")
     if thing.get("answered"):
         return State("warn", "…", "answered")
@@ -149,6 +149,8 @@ class Story:
     def success(self) -> tuple[State, str]:
         checks = [name for name in self.checks if self.counts(name) and self.nodes[name]["status"] != "idle"]
         rounds = f", after {count(len(self.run['rounds']), 'round')} of repair" * bool(self.run["rounds"])
+        if any("by_hand" in node for node in self.nodes.values()):
+            rounds += f"{' and' if rounds else ', after'} a change by hand"
         doubts = (f" {named(self.objectors)} objected." * bool(self.objectors)
                   + f" The failure of {named(self.excused)} was excused." * bool(self.excused))
         if doubts:

@@ -53,14 +53,24 @@ def spec_folders() -> list[str]:
 def unfinished_runs() -> Iterator[str]:
     """The latest run of each spec and name, which is the only one that can be resumed, unless it succeeded."""
     for folder in spec_folders():
-        for store in geng.Store.discover(folder):
-            run = store.open().summarize()
-            if run["status"] != "ok":
-                name = f" --name {store.name}" if store.name else ""
-                goal = f": {run['goal'][:80]}" if run["goal"] else ""
-                yield one_line(f"{store.spec}{name}: {run['status']}{goal}")
-                yield from (f"  {one_line(reason)}" for reason in run["why"][:3])
-                yield from (geng.printable(f"  {step['command']}  # {step['purpose']}") for step in run["next"])
+        try:
+            for store in geng.Store.discover(folder):
+                yield from unfinished(store)
+        except geng.GengError as error:  # a run whose first line is damaged does not even name its spec
+            yield one_line(error.what)
+
+
+def unfinished(store: geng.Store) -> Iterator[str]:
+    try:
+        run = store.open().summarize()
+    except geng.GengError as error:
+        run = {"status": "unreadable", "goal": "", "why": [error.what], "next": []}
+    if run["status"] != "ok":
+        name = f" --name {store.name}" if store.name else ""
+        goal = f": {run['goal'][:80]}" if run["goal"] else ""
+        yield one_line(f"{store.spec}{name}: {run['status']}{goal}")
+        yield from (f"  {one_line(reason)}" for reason in run["why"][:3])
+        yield from (geng.printable(f"  {step['command']}  # {step['purpose']}") for step in run["next"])
 
 
 def show_github(repository: Repository) -> int:
