@@ -1182,14 +1182,23 @@ def spread_marks(graph: Graph) -> None:
 
 
 def mark_judges(graph: Graph) -> None:
-    """A sub-graph's checks are its commands and reviewers, and not its writers and planners; or else its last node."""
+    """A sub-graph's checks are its commands and its reviewers, and not its other agents."""
     nodes = graph.nodes
     preparing = reach((node.id for node in nodes.values() if node.role is Role.WRITER), lambda name: nodes[name].needs)
     for node in nodes.values():
-        reviews = node.verdicts or (node.role is Role.JUDGE and node.id not in preparing)
-        node.judges = node.is_group or bool(node.role is not Role.WRITER and (reviews or not is_paid(node)))
-    if graph.last and not any(node.gate or (node.judges and node.agent != HUMAN) for node in nodes.values()):
-        nodes[graph.last].judges = True
+        if node.inner:
+            node.judges = any(inner.gate or inner.judges for inner in node.inner.nodes.values())
+        elif node.agent != HUMAN:
+            reviews = bool(node.verdicts) or (node.role is Role.JUDGE and node.id not in preparing)
+            node.judges = reviews or not is_paid(node)
+
+
+def ensure_judge(graph: Graph) -> None:
+    """A gate's sub-graph that has no check is judged by its last node."""
+    if graph.last and not any(node.gate or node.judges for node in graph.nodes.values()):
+        (last := graph.nodes[graph.last]).judges = True
+        if last.inner:
+            ensure_judge(last.inner)
 
 
 class Loader:
@@ -1283,6 +1292,8 @@ class Loader:
         else:
             inner = node.inner = self.link(path, raw, context)
             graph.warnings += inner.warnings
+            if node.gate:
+                ensure_judge(inner)
             returns_code = inner.last and inner.nodes[inner.last].carries_code
             if returns_code and node.writes != [] and any(each.role is Role.WRITER for each in inner.nodes.values()):
                 node.role = Role.WRITER
@@ -1367,7 +1378,6 @@ class Result(NamedTuple):
     command: str = ""  # of a gate, as evidence
     goal: str = ""  # of the governor's failure: the goal that it would set
     origin: str = ""  # of a group: its commit before its gates merged a newer base in
-    afresh: bool = False  # it did not start from the commits that a person had added
     winner: int = 0  # of competing items, from 1
     question: str = ""  # the hash that an answer is bound to
     crc: int = 0  # as on every line of the journal: see `seal`
@@ -1451,6 +1461,7 @@ class State:
         self.results: dict[int, Result] = {}
         self.filed: dict[int, str] = {}  # by job, for an item that has moved: the address that names its files
         self.rounds: list[Event] = []
+        self.adopted: dict[str, bool] = {}  # every commit by a person, and whether it may still be in the result
         self.vars: dict[str, str] = {}  # from the command line and the governor
         self.goal = ""
         self.goal_job = 0  # the job that last changed it
@@ -1597,8 +1608,6 @@ class State:
         self.results[result.job], self.jobs = result, max(self.jobs, result.job)
         if result.status in PASSED:
             row.last_pass = result
-        if result.afresh:
-            row.by_hand = ()
         if row.parent:
             row.jobs += (result.job,)
         self.spent["seconds"] += result.seconds or 0
@@ -1624,13 +1633,19 @@ class State:
     def on_adopt(self, event: Event) -> None:
         """A person has put a `commit` on the one `before`. With a `tree` it is the result; if not, a round follows."""
         row = self.rows[event["node"]]
-        row.by_hand = [*row.by_hand, event]
+        row.by_hand, self.adopted[event["commit"]] = [*row.by_hand, event], True
         if row.result and "tree" in event:
             code = {name: event[name] for name in ("commit", "tree", "base")}
             row.result = row.result._replace(stamp=event["commit"], bare=False, **code)
             if row.sent:  # should the node take that round again, it starts from here
                 row.sent = [*row.sent[:-1], row.sent[-1] | {"start": [[event["commit"], event["base"]]]}]
             self.outdate(row, row.result.status)
+
+    def on_drop(self, event: Event) -> None:
+        """A run is green without a person's `commit`, and has said so."""
+        self.adopted[event["commit"]] = False
+        for row in self.rows.values():
+            row.by_hand = [each for each in row.by_hand if each["commit"] != event["commit"]]
 
     def on_void(self, event: Event) -> None:
         """A result is set aside: `lost`, asked for `again`, or to `redo` from the start with new rounds."""
@@ -1984,6 +1999,8 @@ def recipe_of(step: Step) -> str:
         parts += [node.program.ingredients(), node.program.paths.ingredients()]
     if node.each:
         parts += [node.each, node.join]
+        if isinstance(node.each, str) and step.checks and (source := step.scope.named[node.each]).checks:
+            parts.append(source.result and source.result.sha)  # a check keeps its stamp when it prints a new list
     if node.launcher:
         parts.append(node.launcher.ingredients())
     if node.carries_code:
@@ -2006,12 +2023,19 @@ def make_key(recipe: str, ground: str, *occasion: object) -> str:
     return f"{recipe}.{ground}.{digest(*occasion) if any(occasion) else ''}"
 
 
+def is_verdict(step: Step, given: str, commit: str) -> bool:
+    """Whether a result is a pass or a failure of some code. Inside a gate, one that has written code is work."""
+    return step.checks and (step.node.gate or commit in ("", given))
+
+
 def steady_stamp(job: Job, end: Mapping[str, Any]) -> str:
     """A stamp that is the same whenever the job ends the same way, so that a recheck leaves dependents standing."""
     if end.get("winner"):  # whatever becomes of the losers
         winner = next(part for part in job.parts if part.order + 1 == end["winner"])
         return digest(job.key.rpartition(".")[0], winner.stamp, end["status"], end.get("exit", 0))
-    steady = job.task in (Task.IDLE, Task.JOIN) or (job.task is Task.RUN and end["status"] == "ok" and job.step.checks)
+    passes = job.task is Task.RUN and end["status"] == "ok"
+    steady = job.task in (Task.IDLE, Task.JOIN) or (
+        passes and is_verdict(job.step, end.get("given", ""), end.get("commit", "")))
     return digest(job.key, end["status"], end.get("exit", 0), end.get("winner")) if steady else ""
 
 
@@ -2095,7 +2119,7 @@ def staleness(job: Job, state: State) -> str:
         (recipe, ground, _), (old_recipe, old_ground, _) = job.key.split("."), result.key.split(".")
         return ("its recipe changed" if recipe != old_recipe else "a need has a new result" if ground != old_ground
                 else "its inputs changed" if step.node.inputs else "it has a new cause")
-    if result.about != job.about:
+    if result.about != job.about and (job.task is Task.JOIN or is_verdict(step, result.given, result.commit)):
         return "the base moved" if step.node.carries_code else "the checkout changed"
     if result.status != "fail":
         return {"stopped": "it was interrupted", "waiting": "it waits for an answer"}.get(result.status, "")
@@ -4278,7 +4302,10 @@ def git(cwd: str | Path, *args: str, stdin: str = "", env: Mapping[str, str] | N
     """What git prints, without the last newline. An exit code other than 0 and those in `allow` is a GengError."""
     try:
         with GIT_TURNS:
-            code, out, err = call(["git", "-C", str(cwd), *args], os.fsencode(stdin), env=env or own_environment())
+            for _ in range(3):
+                code, out, err = call(["git", "-C", str(cwd), *args], os.fsencode(stdin), env=env or own_environment())
+                if code != -signal.SIGINT:  # Ctrl-C can reach git only before it has begun, so nothing is done twice
+                    break
     except FileNotFoundError:
         raise GengError("git is not installed, or not on PATH", "install git") from None
     if code and code not in allow:
@@ -4335,8 +4362,9 @@ class Repo:
             self.tree_ids[commit] = self.git("rev-parse", commit + "^{tree}")
         return self.tree_ids[commit]
 
-    def extends(self, newer: str, older: str) -> bool:
-        return newer != older and self.git("merge-base", newer, older, allow=[1]) == older
+    def holds(self, commit: str, other: str) -> bool:
+        """Whether `other` is `commit` or one of its ancestors."""
+        return commit == other or self.git("merge-base", commit, other, allow=[1, 128]) == other
 
     def diff(self, before: str, after: str) -> dict[str, list[str]]:
         """The paths that differ between two trees, each with both modes, both ids and git's letter for the change."""
@@ -4427,7 +4455,7 @@ class Repo:
         updates += [f"update refs/heads/{branch} {commit} {head or '0' * len(commit)}",
                     f"update refs/geng/published/{branch} {commit}"]
         self.git("update-ref", "--stdin", stdin="\n".join(updates) + "\n")
-        if head not in ("", published, commit) and not self.extends(commit, head):
+        if head not in ("", published, commit) and not self.holds(commit, head):
             self.store.notes.append(f"{branch} held a commit that geng did not make; it is saved as "
                                     f"refs/geng/saved/{flat(address)}-{head[:12]}")
 
@@ -4783,24 +4811,28 @@ def sources_of(row: Row, state: State) -> list[Row]:
     return [state.rows[row.sibling(name)] for name in row.shape.get("sources", ())]
 
 
-def authors_of(row: Row, state: State) -> list[Row]:
-    """The last writers of the code on a row's branch. A commit there is credited to them, so no check is skipped."""
-    def givers(row: Row) -> list[Row]:
-        only_judged = "gate" in row.shape and row.result and row.result.commit in ("", row.result.given)
-        if row.shape.get("role") != "judge" and (row.children or not only_judged):
-            return []
-        if row.parent and row.parent.shape.get("role") == "judge" and "sources" not in row.shape:
-            return [row.parent]
-        return sources_of(row, state)
+def givers_of(row: Row, state: State) -> list[Row]:
+    """The rows whose code a row has passed on as it got it; none if it writes code, or starts from the base."""
+    result, parent = row.result, row.parent
+    unchanged = result and (result.origin or result.commit) == result.given
+    only_judged = unchanged if row.children else "gate" in row.shape and result and (unchanged or not result.commit)
+    if row.shape.get("role") != "judge" and not only_judged:
+        return []
+    if parent and "sources" not in row.shape and (parent.shape.get("role") == "judge" or givers_of(parent, state)):
+        return [parent]
+    return sources_of(row, state)
 
-    found = [each for each in reach([row], givers) if not givers(each)]
+
+def writers_of(row: Row, state: State) -> list[Row]:
+    """The last rows to have written the code on a row's branch."""
+    found = [each for each in reach([row], partial(givers_of, state=state)) if not givers_of(each, state)]
     earlier = reach((source for each in found for source in sources_of(each, state)), partial(sources_of, state=state))
-    return [author for each in found if each not in earlier for author in authors_inside(each, state)]
+    return [writer for each in found if each not in earlier for writer in writers_inside(each, state)]
 
 
-def authors_inside(row: Row, state: State) -> list[Row]:
-    """A writer, or for a group the authors of the steps whose code it passes on."""
-    if row.shape.get("role") != "writer" or not row.children:
+def writers_inside(row: Row, state: State) -> list[Row]:
+    """A writer, or for a group the writers of the steps whose code it passes on."""
+    if row.shape.get("role") != "writer" or not row.children or (row.result and row.result.status == "idle"):
         return [row]
     if "join" not in row.shape:
         parts = [state.rows[f"{row.address}/{row.shape['last']}"]]
@@ -4810,7 +4842,18 @@ def authors_inside(row: Row, state: State) -> list[Row]:
         parts = [row.children[min(row.result.winner if row.result else 0, len(row.children)) - 1]]
     if not all("role" in part.shape for part in parts):
         return [row]
-    return [author for part in parts for author in authors_of(part, state)]
+    return [writer for part in parts for writer in writers_of(part, state)]
+
+
+def first_judges(writers: Sequence[Row], state: State) -> list[Row]:
+    """The first rows to judge the merged work of just these writers; none unless a gate does so."""
+    def onward(row: Row) -> list[Row]:
+        return [*row.dependents, *([row.parent] if row.parent else ())]
+
+    whole = {row: givers for row in reach(writers[:1], onward)
+             if row.result and (givers := givers_of(row, state)) and set(writers_of(row, state)) == set(writers)}
+    gated = any("gate" in row.shape for row in flatten(whole))
+    return [row for row, givers in whole.items() if gated and whole.keys().isdisjoint(givers)]
 
 
 def commits_by_hand(run: Run, repo: Repo) -> dict[str, tuple[str, Code]]:
@@ -4826,21 +4869,41 @@ def commits_by_hand(run: Run, repo: Repo) -> dict[str, tuple[str, Code]]:
         address, commit = tree.marks.get("left_by") or ("", "")
         if (address, commit) in left and tree.is_whole and not tree.is_at(commit) and (head := tree.head()):
             found.setdefault(address, (head, left[address, commit]))
-    return found
+    return {address: (head, code) for address, (head, code) in found.items() if head not in state.adopted}
 
 
 def adopt_commits(run: Run, repo: Repo) -> None:
-    """A person's commit on top of a node's code becomes a result that all checks then judge."""
+    """A person's commit goes to the last writer of the code that it extends, so that it skips none of its gates.
+
+    A merge is no one writer's. A commit on one goes to its first judges, so that each writer can still start over;
+    and to every writer only if no gate would see it otherwise.
+    """
+    state = run.state
     for address, (commit, left) in commits_by_hand(run, repo).items():
-        authors = authors_of(run.state.rows[address], run.state) if address in run.state.rows else []
+        writers = writers_of(state.rows[address], state) if address in state.rows else []
         # A job that was killed has no commit on record.
         under = {row: Code(result.commit or result.given, result.base) if result.base else left
-                 for row in authors if (result := row.result)}
-        if under and len(under) == len(authors) and all(repo.extends(commit, code.commit) for code in under.values()):
-            for row, code in under.items():
-                adopt(run.state, row, commit, repo.tree_of(commit), code)
-            run.store.notes.append(f"your commit {commit[:10]} on {address} is now the code of "
-                                   + listing(row.address for row in authors))
+                 for row in writers if (result := row.result)}
+        if not under or len(under) < len(writers) or not all(
+                commit != code.commit and repo.holds(commit, code.commit) for code in under.values()):
+            run.store.notes.append(f"your commit {commit[:10]} is not used: it does not build on the present code of "
+                                   f"{address}")
+            continue
+        if len(writers) > 1:
+            under = dict.fromkeys(first_judges(writers, state), left) or under
+        for row, code in under.items():
+            adopt(state, row, commit, repo.tree_of(commit), code)
+        run.store.notes.append(f"your commit {commit[:10]} on {address} is now the code of "
+                               + listing(row.address for row in under))
+
+
+def drop_commits(run: Run, repo: Repo) -> None:
+    """At a green end: say which of a person's commits the result is without, as after a node has started over."""
+    for commit in [commit for commit, stands in run.state.adopted.items() if stands and repo.resolve(commit)]:
+        if not any(repo.holds(each["commit"], commit) for each in result_branches(run.state, "ok")):
+            run.state.record("drop", commit=commit)
+            run.store.notes.append(f"your commit {commit[:10]} is not in the result; it is saved as "
+                                   + repo.keep("by-hand", commit))
 
 
 def adopt(state: State, row: Row, commit: str, tree: str, under: Code) -> None:
@@ -5147,16 +5210,6 @@ class Work:
         base = max((code.base for code in sources), key=lambda base: (base == bases[-1], bases.index(base)))
         self.code = Code((yield from offload(repo.merge, [code.commit for code in sources])), base)
         self.end.update(given=self.code.commit, base=base, tree=(yield from offload(repo.tree_of, self.code.commit)))
-        if self.step.row.by_hand and self.job.task is not Task.JOIN:
-            yield from self.mind_hand_commit(self.step.row.by_hand[-1]["commit"])
-
-    def mind_hand_commit(self, commit: str) -> Waiting[None]:
-        """Say so if the node no longer builds on a person's commit."""
-        repo = self.site.repo
-        if commit != self.code.commit and not (yield from offload(repo.extends, self.code.commit, commit)):
-            ref = yield from offload(repo.keep, flat(self.address), commit)
-            self.run.store.notes.append(f"{self.address} starts over, without your commit; that is saved as {ref}")
-            self.end["afresh"] = True
 
     def pass_on(self, commit: str) -> Waiting[None]:
         if not commit:
@@ -5446,19 +5499,27 @@ class Join(Work):
             yield from offload(self.check_policy, commit, hand_commits(self.step))
         yield from self.pass_on(commit)
 
+    def hand_work(self, by_hand: Sequence[Event], commit: str) -> list[Event]:
+        """Those of a person's commits that were added inside this group, and that `commit` builds on."""
+        repo = self.site.repo
+        return [each for each in by_hand
+                if repo.holds(commit, each["commit"]) and not repo.holds(self.code.commit, each["commit"])]
+
     def check_policy(self, commit: str, by_hand: Sequence[Event]) -> None:
         """Hold all that a sub-graph did to `writes` and `must_change`, but not a file as a person left it."""
-        repo = self.site.repo
-        changes = {path: entry[-1] for path, entry in repo.diff(self.code.commit, commit).items()}
-        exempt = {path for event in by_hand for path in
-                  repo.diff(event["before"], event["commit"]).keys() - repo.diff(event["commit"], commit).keys()}
+        repo, start = self.site.repo, self.code.commit
+        changes = {path: entry[-1] for path, entry in repo.diff(start, commit).items()}
+        exempt: set[str] = set()
+        for each in self.hand_work(by_hand, commit):
+            since = repo.diff(repo.merge([each["commit"], start]), commit)
+            exempt |= repo.diff(each["before"], each["commit"]).keys() - since.keys()
         if not changes or changes.keys() - exempt:
             check_changes(self.step, {path: letter for path, letter in changes.items() if path not in exempt})
 
     def choose_best(self, candidates: Sequence[Step]) -> Waiting[Step]:
-        """Of those that a person has built on, if there are any."""
+        """One that a person has built on goes before any score."""
         scores = []
-        for candidate in list(filter(hand_commits, candidates)) or candidates:
+        for candidate in candidates:
             result, repo = cast(Result, candidate.result), self.site.repo
             start = yield from offload(repo.merge, [self.code.commit, result.base])  # its gates may have a newer base
             if result.tree == (yield from offload(repo.tree_of, start)):
@@ -5469,10 +5530,11 @@ class Join(Work):
             else:
                 score = yield from offload(repo.lines_changed, start, result.commit)
             self.capture.note(f"{result.node} scores {score:g}")
-            scores.append((score, candidate.order, candidate))
+            by_hand = yield from offload(self.hand_work, hand_commits(candidate), result.commit)
+            scores.append((not by_hand, score, candidate.order, candidate))
         if not scores:
             raise Refusal("no candidate that passed has changed anything")
-        return min(scores)[2]
+        return min(scores)[-1]
 
     def run_score(self, candidate: Step, code: Code) -> Waiting[float]:
         yield from self.prepare_worktree(candidate, code)
@@ -5868,7 +5930,8 @@ class Rehearsal(Site):
                 yield f"       it would fail: {refusal.note}"
             if job.task is not Task.PAUSE and not (job.step.row.opened and job.step.row.opened["job"] == job.number):
                 commit = f"commit_of_job_{job.number}" if job.step.node.role is Role.WRITER else code.commit
-                end = {"status": "idle" if job.task is Task.IDLE else "ok", "commit": commit, "base": code.base}
+                end = {"status": "idle" if job.task is Task.IDLE else "ok", "commit": commit, "base": code.base,
+                       "given": code.commit}
                 state.record("end", node=address, job=job.number, key=job.key, stamp=steady_stamp(job, end), **end)
             schedule.finish(job)
 
@@ -5939,12 +6002,13 @@ class Session:
 
     def find_base(self, repo: Repo) -> dict[str, str]:
         """HEAD means the branch that the run began on, so that switching to another does not merge that one in."""
-        ref, last = self.graph.settings.base_ref, self.run.state.session
-        if ref == "HEAD":
-            ref = last.get("branch") or repo.git("symbolic-ref", "--quiet", "HEAD", allow=[1])
-            if base := ref and repo.resolve(ref):
-                return {"base": base, "branch": ref}
-        return {"base": repo.resolve(self.graph.settings.base_ref)}
+        ref, state = self.graph.settings.base_ref, self.run.state
+        if ref != "HEAD":
+            return {"base": repo.resolve(ref)}
+        here = repo.git("symbolic-ref", "--quiet", "HEAD", allow=[1]) or "HEAD"
+        began = state.session.get("branch", here)
+        base = repo.resolve(began) if began != "HEAD" or here == "HEAD" else ""
+        return {"base": base or (state.bases[-1] if state.bases else repo.resolve(ref)), "branch": began}
 
     def schedule(self) -> Schedule:
         graph, args = self.graph, self.args
@@ -6018,6 +6082,8 @@ class Session:
             if step.route == GOAL and step.result:
                 state.record("goal", goal=step.result.goal, job=step.result.job)
                 why.append("the new goal: " + shorten(step.result.goal, 200))
+        if self.repo and reason == "ok":
+            drop_commits(run, self.repo)
         checkout = self.repo.fingerprint() if self.repo and state.checkout else ""
         state.record("stop", reason=reason, why=why, checkout=checkout,
                      consoles=sorted(self.repo.consoles) if self.repo else [])

@@ -48,6 +48,15 @@ class ThroughTheGates(HandCommits):
         self.project(CHECKED + other + 'nodes.review = { needs = ["test", "ui_test"], run = "true" }')
         self.assert_caught("review", "test", "ui_test")
 
+    def test_from_one_of_two_gates_over_the_same_merge(self):
+        self.project("""
+            nodes.api = { isolate = true, run = "tally; touch api" }
+            nodes.ui = { isolate = true, run = "tally; touch ui" }
+            nodes.lint = { needs = ["api", "ui"], gate = true, run = "true" }
+            nodes.test = { needs = ["ui", "api"], gate = true, run = "tally; grep -q good f" }
+        """)
+        self.assert_caught("lint", "test")
+
     def test_from_a_later_gate_that_has_its_own_worktree(self):
         self.project(CHECKED + 'nodes.build = { needs = "test", gate = true, isolate = true, run = "true" }')
         self.assert_caught("build", "test")
@@ -59,6 +68,19 @@ class ThroughTheGates(HandCommits):
     def test_from_a_list_of_sub_graphs(self):
         self.project('nodes.all = { each = ["a", "b"], graph = "inner.toml", prompt = "{item}" }')
         self.assert_caught("all", "all/1/test", "all/2/test")
+
+    def test_from_a_list_of_isolated_gates(self):
+        self.project(CHECKED + 'nodes.on = { needs = "test", gate = true, isolate = true, each = [1], run = "true" }')
+        self.assert_caught("on", "test")
+
+    def test_from_one_of_the_first_gates_in_a_sub_graph(self):
+        self.project('nodes.impl = { isolate = true, run = "echo x > x" }\n'
+                     'nodes.ci = { needs = "impl", graph = "inner.toml" }', """
+            nodes.lint = { gate = true, run = "true" }
+            nodes.test = { gate = true, run = "tally; grep -q good f" }
+            nodes.end = { needs = ["lint", "test"], run = "true" }
+        """)
+        self.assert_caught("ci.lint", "ci/test")
 
     def test_a_writer_above_the_last_one_does_not_make_that_run_again(self):
         self.project("""
@@ -111,12 +133,44 @@ class InTheResult(HandCommits):
         self.resume()
         self.assertEqual(self.git("show", "geng/test:f"), "good\nagain")
 
+    def test_of_a_sub_graph_but_outside_its_writes_when_the_base_changes_the_same_file(self):
+        self.project('nodes.step = { graph = "inner.toml", prompt = "a", writes = ["a"] }')
+        self.commit({"notes": "1\n2\n3\n4\n5\n6\n"})
+        self.go()
+        self.by_hand("step", {"notes": "mine\n2\n3\n4\n5\n6\n"})
+        self.commit({"notes": "1\n2\n3\n4\n5\ntheirs\n"})
+        self.resume()
+        self.assertEqual(self.git("show", "geng/step:notes").split(), ["mine", "2", "3", "4", "5", "theirs"])
+
+    def test_but_not_once_one_of_the_merged_writers_starts_over(self):
+        self.project("""
+            nodes.api = { isolate = true, run = "touch junk" }
+            nodes.ui = { isolate = true, run = "touch ui" }
+            nodes.test = { needs = ["api", "ui"], gate = true, run = "true" }
+        """)
+        self.go()
+        self.by_hand("test", {"mine": "1"})
+        self.resume()
+        self.edit("junk", "api")
+        self.assertIn("is not in the result", self.go("--resume"))
+        self.assertEqual(self.files("geng/test"), [".gitignore", "api", "f", "ui"])
+
+    def test_nor_does_it_come_back_after_that(self):
+        self.project(CHECKED)
+        self.go()
+        self.by_hand("test", {"f": "broken\n"})
+        self.resume(code=1)
+        self.edit("echo x > x", "test -e $OUTSIDE/released && echo y > y")
+        self.resume(code=1)
+        self.release()
+        self.resume()
+        self.assertEqual(self.files("geng/test"), [".gitignore", "f", "y"])
+
     def test_or_else_geng_says_once_where_it_went(self):
         self.project(CHECKED)
         self.go()
         commit = self.by_hand("test", {"mine": "1"})
         self.resume()
         self.edit("echo x", "echo y")
-        self.assertIn(f"impl starts over, without your commit; that is saved as refs/geng/saved/impl-{commit[:12]}",
-                      self.go("--resume"))
+        self.assertIn(f"result; it is saved as refs/geng/saved/by-hand-{commit[:12]}", self.go("--resume"))
         self.assertNotIn("your commit", self.go("--redo", "impl"))

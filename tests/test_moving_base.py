@@ -36,8 +36,25 @@ class MovingBase(ShellStory):
             nodes.last = { needs = "review", run = "true" }
         """)
 
-    def test_and_its_only_node_even_if_that_is_isolated(self):
-        self.assert_checked_again('nodes.test = { isolate = true, run = "grep -q good f" }')
+    def test_and_an_isolated_command_that_wrote_nothing(self):
+        self.assert_checked_again("""
+            nodes.test = { isolate = true, run = "grep -q good f" }
+            nodes.report = { needs = "test", writes = [], run = "true" }
+        """)
+
+    def test_and_takes_a_new_list(self):
+        self.assert_checked_again("""
+            nodes.list.run = "grep -L good f; echo x"
+            nodes.test = { needs = "list", each = "list", run = "[ {item} = x ]" }
+        """)
+
+    def test_but_not_its_writers_in_a_list(self):
+        self.project(CHECKS, """
+            nodes.write = { each = ["a", "b"], isolate = true, run = "tally; echo x > {item}" }
+            nodes.test = { needs = "write", run = "tally" }
+        """)
+        self.commit({"other": "1"})
+        self.assertEqual(self.resume(), ["checks/test"])
 
     def test_and_its_reviewer_but_not_its_planner_or_its_writer(self):
         self.project(CHECKS, """
@@ -76,6 +93,15 @@ class MovingBase(ShellStory):
     def test_switching_to_another_branch_does_not_move_the_base(self):
         self.project(ASKS, code=75)
         self.git("switch", "-q", "-c", "unrelated")
+        self.commit({"unfinished": "1"})
+        self.geng("approve", "graph.toml", "--resume")
+        self.assertNotIn("unfinished", self.files("geng/ok"))
+
+    def test_nor_does_it_for_a_run_that_began_on_no_branch(self):
+        self.spec(ASKS)
+        self.git("switch", "-q", "--detach", self.repo({"f": "good\n"}))
+        self.go(code=75)
+        self.git("switch", "-q", "main")
         self.commit({"unfinished": "1"})
         self.geng("approve", "graph.toml", "--resume")
         self.assertNotIn("unfinished", self.files("geng/ok"))
