@@ -94,7 +94,10 @@ class Gates(Doctor):
         self.assertEqual(line, "FAIL gate judge: passes although every test fails")
 
     def test_a_check_that_is_switched_off(self):
-        self.assertRegex(self.verdict("exit 0"), "^warn .* switched off")
+        self.assertRegex(self.verdict("{lint!raw}", top='vars.lint = "exit 0"'), "^warn .* switched off")
+
+    def test_a_gate_that_is_written_to_pass(self):
+        self.assertIn("cannot fail", self.verdict("exit 0", 1))
 
     def test_a_gate_that_is_never_given_the_agents_work(self):
         self.verdict("python3 -m compileall -q src", more="isolate = false")

@@ -135,8 +135,8 @@ def why_not_tried(gate: Gate) -> str:
 def check_gate(gate: Gate, graph: geng.Graph, site: Site) -> Check:
     if reason := why_not_tried(gate):
         return Check(Level.SKIP, f"not tried: {reason}")
-    if gate.command.strip() == "exit 0":  # what `init` suggests for a check that the project lacks
-        return Check(Level.WARN, "is switched off: its command is `exit 0`")
+    if gate.node.names and gate.command.strip() == "exit 0":  # the var that `init` suggests for a missing check
+        return Check(Level.WARN, "is switched off: a var makes its command `exit 0`")
     place = Path(os.path.normpath(site.folder / gate.node.cwd))
     if not place.is_relative_to(site.root):
         return Check(Level.SKIP, "not tried: its `cwd` is outside the repository")
