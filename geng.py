@@ -45,7 +45,7 @@ import threading
 import time
 import zlib
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from enum import Enum
 from functools import cache, partial
@@ -2477,6 +2477,11 @@ class Schedule:
         else:
             self.quick.append(job)
 
+    @property
+    def has_more(self) -> bool:
+        """Whether `next_job` has anything to look at."""
+        return bool(self.due or self.changed or self.quick or (self.ready and self.free))
+
     def next_job(self) -> Job | None:
         """A job to start now, if there is one."""
         while True:
@@ -3301,16 +3306,19 @@ BINARY = getattr(os, "O_BINARY", 0)
 class Child:
     """A process that geng starts. Every process below it inherits `token` as $GENG_JOB, and is found by that."""
 
-    def __init__(self, command: Command, stdin: str, feed: Callable[[int, bytes], None]) -> None:
-        self.command, self.stdin, self.feed = command, stdin, feed
-        self.token = command.env["GENG_JOB"]
-        self.pid = self.exit = 0
-        self.lingers = False  # something still held its output open when it ended
-        self.handle: Any = None
+    pid = 0  # until it has started
+    exit: int | None = None
+    unwanted = False  # geng has asked it to stop, or not to start
+    lingers = False  # something still held its output open when it ended
+    handle: Any = None
+
+    def __init__(self, command: Command, stdin: str) -> None:
+        self.command, self.stdin, self.token = command, stdin, command.env["GENG_JOB"]
 
 
-# macOS makes a pipe and marks it private in two steps. A node started between them would hold it open.
-STARTING = nullcontext() if sys.platform == "linux" else threading.Lock()
+Feed = Callable[[int, bytes], None]  # takes some stdout (1) or stderr (2)
+# One process starts at a time: it takes its folder from geng, and on macOS any pipe that is not yet marked private.
+STARTING = threading.Lock()
 
 
 def call(argv: Sequence[str], stdin: bytes = b"", timeout: float | None = None,
@@ -3416,99 +3424,63 @@ if sys.platform != "win32":
     def find_shell(path: str) -> str:
         return find_program("sh", path + ":/bin", "/")
 
-    class Children:
-        """Starts processes and waits for their output and their end, all on one thread."""
+    def spawn(child: Child) -> None:
+        """Output goes through pipes, since `> /dev/stdout` would truncate a file."""
+        argv, env, cwd = child.command[:3]
+        os.chdir(cwd)  # posix_spawn has no cwd, and costs a third of what subprocess does
+        path = env.get("PATH", os.defpath)
+        program = find_shell(path) if argv[0] == "sh" else find_program(argv[0], path, cwd)
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        try:
+            if sys.platform == "linux":
+                with suppress(OSError):  # Node.js exits without waiting for a full pipe to drain
+                    fcntl.fcntl(out, fcntl.F_SETPIPE_SZ, CHUNK)
+            actions = [(os.POSIX_SPAWN_DUP2, out_end, 1), (os.POSIX_SPAWN_DUP2, err_end, 2),
+                       (os.POSIX_SPAWN_OPEN, 0, child.stdin, os.O_RDONLY, 0)]
+            child.pid = os.posix_spawn(program, list(argv), env, file_actions=actions, setsid=True,
+                                       setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+        except BaseException:
+            os.close(out)
+            os.close(err)
+            raise
+        finally:
+            os.close(out_end)
+            os.close(err_end)
+        child.handle = {out: 1, err: 2}
 
-        def __init__(self) -> None:
-            self.running: list[Child] = []
-            self.pipes: dict[int, tuple[Child, int]] = {}
-            self.poll = select.poll()
-            self.bell, self.rope = os.pipe()
-            self.home = os.getcwd()
-            os.set_blocking(self.rope, False)
-            self.poll.register(self.bell, select.POLLIN)
-            self.before = signal.signal(signal.SIGCHLD, lambda *_: None)
-            signal.set_wakeup_fd(self.rope, warn_on_full_buffer=False)
+    def wait_for(child: Child, feed: Feed) -> None:
+        """Feed on a child's output until it ends, and then end its group.
 
-        def close(self) -> None:
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, self.before)
-            with suppress(OSError):
-                os.chdir(self.home)
-
-        def wake(self) -> None:
-            with suppress(BlockingIOError):
-                os.write(self.rope, b".")
-
-        def start(self, child: Child) -> None:
-            """Output goes through pipes, since `> /dev/stdout` would truncate a file."""
-            argv, env, cwd = child.command[:3]
-            os.chdir(cwd)  # posix_spawn has no cwd, and costs a third of what subprocess does
-            path = env.get("PATH", os.defpath)
-            program = find_shell(path) if argv[0] == "sh" else find_program(argv[0], path, cwd)
-            (out, out_end), (err, err_end) = os.pipe(), os.pipe()
-            try:
-                if sys.platform == "linux":
-                    with suppress(OSError):  # Node.js exits without waiting for a full pipe to drain
-                        fcntl.fcntl(out, fcntl.F_SETPIPE_SZ, CHUNK)
-                actions = [(os.POSIX_SPAWN_DUP2, out_end, 1), (os.POSIX_SPAWN_DUP2, err_end, 2),
-                           (os.POSIX_SPAWN_OPEN, 0, child.stdin, os.O_RDONLY, 0)]
-                with STARTING:
-                    child.pid = os.posix_spawn(program, list(argv), env, file_actions=actions, setsid=True,
-                                               setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
-            except BaseException:
-                os.close(out)
-                os.close(err)
-                raise
-            finally:
-                os.close(out_end)
-                os.close(err_end)
-            child.handle = (out, err)
-            self.running.append(child)
-            for stream, fd in enumerate(child.handle, 1):
-                self.pipes[fd] = (child, stream)
-                self.poll.register(fd, select.POLLIN)
-
-        def wait(self, seconds: float) -> list[Child]:
-            """Feed on output until something happens, and return the children that have ended."""
-            rang = False
-            for fd, events in self.poll.poll(seconds * 1000):
-                if fd == self.bell:
-                    rang = bool(os.read(fd, 4096))
-                elif events & select.POLLIN and (data := os.read(fd, 1 << 16)):
-                    child, stream = self.pipes[fd]
-                    child.feed(stream, data)
+        Its pipes close when it ends, unless it has left a process behind. For that case it is asked after as well.
+        """
+        pipes, poll, patience, ended = child.handle, select.poll(), 10, 0
+        for fd in pipes:
+            poll.register(fd, select.POLLIN)
+        while not ended:
+            for fd, events in poll.poll(patience):
+                if events & select.POLLIN and (data := os.read(fd, 1 << 16)):
+                    feed(pipes[fd], data)
                 else:
-                    self.forget(fd)
-            return [child for child in list(self.running) if self.reap(child)] if rang else []
-
-        def forget(self, fd: int) -> None:
-            del self.pipes[fd]
-            self.poll.unregister(fd)
+                    poll.unregister(fd)
+                    os.close(fd)
+                    del pipes[fd]
+            ended, status = os.waitpid(child.pid, os.WNOHANG if pipes else 0)
+            patience = min(patience + 1, 100)
+        code = os.waitstatus_to_exitcode(status)
+        child.exit = code if code >= 0 else 128 - code
+        with suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+        for fd, stream in pipes.items():
+            os.set_blocking(fd, False)
+            try:
+                feed(stream, os.read(fd, CHUNK))  # all that a pipe can hold
+                child.lingers |= bool(os.read(fd, 1))
+            except BlockingIOError:
+                child.lingers = True
             os.close(fd)
 
-        def reap(self, child: Child) -> bool:
-            pid, status = os.waitpid(child.pid, os.WNOHANG)
-            if not pid:
-                return False
-            code = os.waitstatus_to_exitcode(status)
-            child.exit = code if code >= 0 else 128 - code
-            self.running.remove(child)
-            with suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)
-            for stream, fd in enumerate(child.handle, 1):
-                if self.pipes.get(fd, (None,))[0] is child:
-                    os.set_blocking(fd, False)
-                    try:
-                        child.feed(stream, os.read(fd, CHUNK))  # all that a pipe can hold
-                        child.lingers |= bool(os.read(fd, 1))
-                    except BlockingIOError:
-                        child.lingers = True
-                    self.forget(fd)
-            return True
-
-        def stop(self, children: Collection[Child], *, hard: bool) -> None:
-            signal_trees({child.token for child in children}.__contains__, {child.pid for child in children}, hard=hard)
+    def signal_children(children: Collection[Child], *, hard: bool) -> None:
+        signal_trees({child.token for child in children}.__contains__, {child.pid for child in children}, hard=hard)
 
 else:
     import ctypes
@@ -3573,69 +3545,69 @@ else:
         return [word if re.fullmatch(r"[\w./:-]+", word) else '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'
                 for word in words]
 
-    class Children:
-        """Starts each process in a job object. Threads wait for its output and its end, and report to a queue."""
+    def spawn(child: Child) -> None:
+        """It starts suspended, so that it is in its job object before it can start another."""
+        suspended, kill_on_close, extended_limits = 0x4, 0x2000, 9
+        with open(child.stdin, "rb") as stdin:
+            process = subprocess.Popen(
+                command_line(child.command), cwd=child.command.cwd, env=child.command.env, stdin=stdin, bufsize=0,
+                stdout=subprocess.PIPE, stderr=subprocess.PIPE, creationflags=DETACHED["creationflags"] | suspended)
+        job, handle = Handle(kernel32.CreateJobObjectW(None, None)), Handle(int(cast(Any, process)._handle))
+        limits = (ctypes.c_uint32 * (36 if sys.maxsize > 1 << 32 else 28))(0, 0, 0, 0, kill_on_close)
+        if not (kernel32.SetInformationJobObject(job, extended_limits, limits, ctypes.sizeof(limits))
+                and kernel32.AssignProcessToJobObject(job, handle)):
+            process.kill()
+            raise ctypes.WinError(ctypes.get_last_error())
+        ctypes.WinDLL("ntdll").NtResumeProcess(handle)
+        child.handle, child.pid = (process, job), process.pid
 
-        def __init__(self) -> None:
-            self.running: list[Child] = []
-            self.reports: queue.Queue[tuple[Child | None, int, bytes]] = queue.Queue(64)
+    def wait_for(child: Child, feed: Feed) -> None:
+        """Feed on a child's output until it ends, and then end its job. Each thing to wait for takes a thread."""
+        process, job = child.handle
+        reports: queue.Queue[tuple[int, bytes] | None] = queue.Queue(16)
 
-        def close(self) -> None:
-            pass
+        def read(stream: int, pipe: Any) -> None:
+            with suppress(OSError), pipe:
+                while data := pipe.read(1 << 16):
+                    reports.put((stream, data))
+            reports.put(None)
 
-        def wake(self) -> None:
-            with suppress(queue.Full):
-                self.reports.put_nowait((None, 0, b""))
+        def reap() -> None:
+            code = process.wait()
+            with STARTING:
+                child.exit = code
+                kernel32.TerminateJobObject(job, 1)
+                kernel32.CloseHandle(job)
+            reports.put(None)
 
-        def start(self, child: Child) -> None:
-            suspended, kill_on_close, extended_limits = 0x4, 0x2000, 9
-            with open(child.stdin, "rb") as stdin:
-                process = subprocess.Popen(
-                    command_line(child.command), cwd=child.command.cwd, env=child.command.env, stdin=stdin, bufsize=0,
-                    stdout=subprocess.PIPE, stderr=subprocess.PIPE, creationflags=DETACHED["creationflags"] | suspended)
-            job, handle = Handle(kernel32.CreateJobObjectW(None, None)), Handle(int(cast(Any, process)._handle))
-            limits = (ctypes.c_uint32 * (36 if sys.maxsize > 1 << 32 else 28))(0, 0, 0, 0, kill_on_close)
-            if not (kernel32.SetInformationJobObject(job, extended_limits, limits, ctypes.sizeof(limits))
-                    and kernel32.AssignProcessToJobObject(job, handle)):
-                process.kill()
-                raise ctypes.WinError(ctypes.get_last_error())
-            ctypes.WinDLL("ntdll").NtResumeProcess(handle)
-            child.pid, child.handle = process.pid, job
-            self.running.append(child)
-            threading.Thread(target=self.attend, args=(child, process), daemon=True).start()
+        parts = (partial(read, 1, process.stdout), partial(read, 2, process.stderr), reap)
+        for part in parts:
+            threading.Thread(target=part, daemon=True).start()
+        for _ in parts:
+            while report := reports.get():
+                feed(*report)
 
-        def attend(self, child: Child, process: subprocess.Popen[bytes]) -> None:
-            def read(stream: int, pipe: Any) -> None:
-                with pipe:
-                    while data := pipe.read(1 << 16):
-                        self.reports.put((child, stream, data))
-
-            readers = [threading.Thread(target=read, args=pair, daemon=True)
-                       for pair in ((1, process.stdout), (2, process.stderr))]
-            for reader in readers:
-                reader.start()
-            child.exit = process.wait()
-            kernel32.TerminateJobObject(child.handle, 1)
-            for reader in readers:
-                reader.join()
-            self.reports.put((child, 0, b""))
-
-        def wait(self, seconds: float) -> list[Child]:
-            try:
-                child, stream, data = self.reports.get(timeout=seconds)
-            except queue.Empty:
-                return []
-            if child and stream:
-                child.feed(stream, data)
-            elif child:
-                self.running.remove(child)
-                kernel32.CloseHandle(child.handle)
-                return [child]
-            return []
-
-        def stop(self, children: Collection[Child], *, hard: bool) -> None:
+    def signal_children(children: Collection[Child], *, hard: bool) -> None:
+        with STARTING:  # or a handle might be closed, and its number taken by the next child's
             for child in children:
-                kernel32.TerminateJobObject(child.handle, 1)
+                if child.exit is None:
+                    kernel32.TerminateJobObject(child.handle[1], 1)
+
+
+def start_child(child: Child) -> None:
+    with STARTING:
+        if not child.unwanted:
+            spawn(child)
+
+
+def stop_children(children: Iterable[Child], *, hard: bool) -> None:
+    """Signal the trees of the children that run, and keep the others from starting. One that has ended stays so."""
+    with STARTING:
+        running = [child for child in children if child.exit is None]
+        for child in running:
+            child.unwanted = True
+    if started := [child for child in running if child.pid]:
+        signal_children(started, hard=hard)
 
 
 def kill_trees(wanted: Callable[[str], bool], leaders: Collection[int] = (), grace: float = 0.0) -> None:
@@ -4081,7 +4053,7 @@ class Run:
             return
         discard(store.path("state.json"))
         for folder in (store.path("out"), store.path("log")):
-            with suppress(PermissionError):
+            with suppress(OSError):  # a reader on Windows, or a running node's log
                 remove_tree(folder)
             for path in Path(folder).glob("*"):
                 discard(path)
@@ -4202,9 +4174,10 @@ class Capture:
         self.stream, self.recent = stream, self.recent[-500:] + data[-500:]
 
     def reopen_log(self) -> None:
+        """The descriptor stays the same, since the job's own thread may be writing to it."""
         if 0 in self.fds:
-            os.close(self.fds[0])
-            self.fds[0] = create(self.run.log(self.address))
+            os.dup2(fd := create(self.run.log(self.address)), self.fds[0], inheritable=False)
+            os.close(fd)
 
     def copy(self, result: Result, streams: Iterable[int] = (1,)) -> None:
         """Take on another job's output, from a new line."""
@@ -4324,7 +4297,7 @@ def blob_id(path: str) -> str:
 
 
 class Repo:
-    """The repository around a spec. Its methods block, so a run calls them from threads."""
+    """The repository around a spec. Its methods block, so a job calls them `aside`."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -5051,19 +5024,15 @@ class Stopped(Exception):
     """geng has stopped a job's process, so whatever that exits with is no result."""
 
 
-class Spawn(NamedTuple):
-    child: Child
-    timeout: float
+class Breakdown(Exception):
+    """The session cannot go on, as when the disk is full. That is no node's failure."""
 
 
-# A job is a generator that the runner drives on the main thread. It yields what it has to wait for: a process,
-# a function to call in a thread, or seconds to pass.
-Request = Spawn | Callable[[], Any] | float
-Waiting = Generator[Request, Any, T]
+class Host(Protocol):
+    """How a job waits. While it does, other jobs have their turn and change the state."""
 
-
-def offload(function: Callable[..., T], *args: Any) -> Waiting[T]:
-    return cast(T, (yield partial(function, *args)))
+    def aside(self, function: Callable[..., T], *args: Any) -> T: ...
+    def attend(self, work: Work, child: Child, feed: Feed) -> None: ...
 
 
 class Site:
@@ -5164,29 +5133,29 @@ class Site:
 class Work:
     """One job, from its start to its `end` event, which `end` gathers the fields of."""
 
-    def __init__(self, job: Job, site: Site) -> None:
+    code = NO_CODE
+    child: Child | None = None  # while its process runs
+    since = 0.0  # when that process started
+    deadline = 0.0  # when the runner next has to act on that process, or end a pause
+    timed_out = cancelled = False
+    mishap = ""  # its result stands, but could not be delivered
+
+    def __init__(self, job: Job, site: Site, host: Host) -> None:
         self.job, self.step, self.node, self.site, self.run = job, job.step, job.step.node, site, site.run
-        self.address = job.step.row.address
+        self.host, self.address = host, job.step.row.address
         self.capture = Capture(site.run, self.address, job.number)
         self.end: dict[str, Any] = {"node": self.address, "job": job.number, "key": job.key, "status": "ok"}
-        self.code = NO_CODE
-        self.child: Child | None = None  # while its process runs
-        self.since = 0.0  # when that process started
-        self.deadline = 0.0  # when the runner next has to act on that process, or end a pause
-        self.timed_out = self.cancelled = self.asked_to_stop = False
-        self.mishap = ""  # its result stands, but could not be delivered
-        self.steps = self.perform()
 
-    def do(self) -> Waiting[None]:
+    def do(self) -> None:
         """The task itself. It fills in `end`, or raises a Refusal."""
         raise NotImplementedError
 
-    def perform(self) -> Waiting[None]:
+    def perform(self) -> None:
         job, end = self.job, self.end
         try:
             if self.node.carries_code:
-                yield from self.receive_code()
-            yield from self.do()
+                self.receive_code()
+            self.do()
         except Refusal as refusal:
             end.update(status="fail", exit=refusal.code, name=refusal.name, note=refusal.note, refused=True)
         except (GengError, OSError) as error:  # from git, or from a worktree that the node has wrecked
@@ -5197,25 +5166,25 @@ class Work:
         if not end:  # a group has opened, and its join will end it
             return
         if end["status"] == "fail" or end.get("name"):
-            yield from self.describe_failure()
+            self.describe_failure()
         if end["status"] == "fail" and job.task is Task.RUN and self.code.commit:
             self.site.repo.worktree(self.step.lane).leave(self.address, self.code.commit)
         self.record()
         if commit := end.get("commit"):
             self.run.save()
-            self.mishap = self.mishap or (yield from offload(publish, self.site.repo, self.step, commit))
+            self.mishap = self.mishap or self.host.aside(publish, self.site.repo, self.step, commit)
 
-    def receive_code(self) -> Waiting[None]:
+    def receive_code(self) -> None:
         bases, sources, repo = self.run.state.bases, self.job.sources, self.site.repo
         base = max((code.base for code in sources), key=lambda base: (base == bases[-1], bases.index(base)))
-        self.code = Code((yield from offload(repo.merge, [code.commit for code in sources])), base)
-        self.end.update(given=self.code.commit, base=base, tree=(yield from offload(repo.tree_of, self.code.commit)))
+        self.code = Code(self.host.aside(repo.merge, [code.commit for code in sources]), base)
+        self.end.update(given=self.code.commit, base=base, tree=self.host.aside(repo.tree_of, self.code.commit))
 
-    def pass_on(self, commit: str) -> Waiting[None]:
+    def pass_on(self, commit: str) -> None:
         if not commit:
             return
         repo = self.site.repo
-        tree, base = yield from offload(lambda: (repo.tree_of(commit), repo.tree_of(base_under(self.step, self.code))))
+        tree, base = self.host.aside(lambda: (repo.tree_of(commit), repo.tree_of(base_under(self.step, self.code))))
         self.end.update(commit=commit, tree=tree, bare=tree == base)
 
     def record(self) -> None:
@@ -5246,7 +5215,7 @@ class Work:
         state.time = round(time.time(), 4)
         state.record("end", **end)
 
-    def describe_failure(self) -> Waiting[None]:
+    def describe_failure(self) -> None:
         """Add a line that sums the failure up, and a signature that tells whether a round has changed anything."""
         end, step = self.end, self.step
         output = self.run.tail(self.address, self.job.number, 65536)
@@ -5259,7 +5228,7 @@ class Work:
         if self.node.routes:
             needs = [step.scope.named[name] for name in self.node.needs]
             named = {need for need, _ in self.node.refs.values()}
-            seen = [end.get("tree") or (yield from offload(self.site.checkout_state)),
+            seen = [end.get("tree") or self.host.aside(self.site.checkout_state),
                     [need.result.tree or (need.node.id in named and need.result.sha) for need in needs if need.result]]
         end["signature"] = digest(end.get("exit"), end.get("note"), without_noise(output), seen)
 
@@ -5269,34 +5238,39 @@ class Work:
         if code not in self.node.ok_codes:
             self.end["status"] = "fail"
 
-    def execute(self, command: Command, stdin: str, feed: Callable[[int, bytes], None]) -> Waiting[int]:
+    def execute(self, command: Command, stdin: str, feed: Feed) -> int:
         """Run one process to its end, and return its exit code."""
+        if self.cancelled:
+            raise Stopped
         if command.stop:
             self.run.state.record("alive", node=self.address, stop=command.stop)
-        child = Child(command, stdin, feed)
-        try:
-            yield Spawn(child, self.node.timeout)
-        except (OSError, ValueError) as error:
-            self.open_log(command)
-            raise cannot_start(error, command, self.node) from None
-        self.end["seconds"] = round(self.end.get("seconds", 0) + time.monotonic() - self.since, 4)
-        if child.lingers or self.asked_to_stop or self.node.carries_code:
-            yield from offload(kill_trees, child.token.__eq__)
-        if self.asked_to_stop and command.stop:
-            yield from offload(run_stop_command, command.stop, self.run.store.root)
+        self.host.attend(self, child := Child(command, stdin), feed)
+        if child.lingers or child.unwanted or self.node.carries_code:
+            self.host.aside(kill_trees, child.token.__eq__)
+        if child.unwanted and command.stop:
+            self.host.aside(run_stop_command, command.stop, self.run.store.root)
         if self.timed_out:
             raise Refusal(f"timed out after {self.node.timeout:g}s", code=TIMED_OUT)
-        if self.asked_to_stop:
+        if child.unwanted or child.exit is None:
             raise Stopped
         return child.exit
 
-    def open_log(self, command: Command) -> None:
-        """Start the log, and withdraw the earlier output. The runner calls this once no slot has to wait for it."""
-        self.capture.note(f"argv: {quote_words(command.shown)}\ncwd: {command.cwd}")
-        self.capture.flush()
-        self.run.hide_output(self.address)
+    def watch(self, child: Child, feed: Feed, started: Callable[[Work], None]) -> None:
+        """The part of `execute` that runs aside, and so touches nothing but this job's own."""
+        try:
+            start_child(child)
+        except (OSError, ValueError) as error:
+            raise cannot_start(error, child.command, self.node) from None
+        finally:
+            self.capture.note(f"argv: {quote_words(child.command.shown)}\ncwd: {child.command.cwd}")
+        if child.pid:
+            started(self)
+            self.capture.flush()
+            self.run.hide_output(self.address)
+            wait_for(child, feed)
+            self.end["seconds"] = round(self.end.get("seconds", 0) + time.monotonic() - self.since, 4)
 
-    def run_aside(self, argv: Sequence[str], step: Step, code: Code, cwd: str) -> Waiting[tuple[int, str]]:
+    def run_extra(self, argv: Sequence[str], step: Step, code: Code, cwd: str) -> tuple[int, str]:
         """Run a `setup` or a `score` in a step's worktree. Its output is kept as stderr, since it is no edge."""
         ending = bytearray()
 
@@ -5305,20 +5279,20 @@ class Work:
             ending[:] = (ending + data)[-4096:] if stream == 1 else ending
 
         command = Command(argv, self.site.environment(self.job, step, code, cwd), cwd, argv)
-        return (yield from self.execute(command, os.devnull, feed)), edge_text(bytes(ending))
+        return self.execute(command, os.devnull, feed), edge_text(bytes(ending))
 
-    def prepare_worktree(self, step: Step, code: Code) -> Waiting[None]:
+    def prepare_worktree(self, step: Step, code: Code) -> None:
         worktree, root = self.site.repo.worktree(step.lane), self.site.folder(step, "")
-        yield from offload(worktree.place, code.commit)
+        self.host.aside(worktree.place, code.commit)
         worktree.link(flat(step.row.address))
         os.makedirs(root, exist_ok=True)  # the spec's folder may hold nothing that is committed
         setup = setup_command(step, self.site)
         if setup and worktree.marks.get("setup") != (token := digest(self.run.id, setup)):
-            if failure := (yield from self.run_aside(setup, step, code, root))[0]:
+            if failure := self.run_extra(setup, step, code, root)[0]:
                 raise Refusal(f"`setup` failed with exit {failure}", code=failure)
-            yield from offload(worktree.spare_setup, token)
+            self.host.aside(worktree.spare_setup, token)
 
-    def visit_needs(self) -> Waiting[None]:
+    def visit_needs(self) -> None:
         """See to it that each worktree and branch that the node names holds that need's code."""
         for name, part in self.node.refs.values():
             need = self.step.scope.named[name]
@@ -5326,30 +5300,25 @@ class Work:
             if part not in ("worktree", "branch") or not (need.passed or excused):
                 continue
             repo = self.site.repo
-            commit = yield from offload(repo.merge, [code.commit for code in need.code])
+            commit = self.host.aside(repo.merge, [code.commit for code in need.code])
             if part == "worktree":
-                yield from offload(repo.worktree(need.lane).visit, commit)
+                self.host.aside(repo.worktree(need.lane).visit, commit)
             elif part == "branch" and excused:
-                yield from offload(publish, repo, need, commit)
-
-
-class Pause(Work):
-    def perform(self) -> Waiting[None]:
-        yield min(0.25 * 2 ** min(self.job.attempt - 2, 6), 15.0)
+                self.host.aside(publish, repo, need, commit)
 
 
 class Idle(Work):
-    def do(self) -> Waiting[None]:
+    def do(self) -> None:
         self.end["status"] = "idle"
-        yield from self.pass_on(self.code.commit)
+        self.pass_on(self.code.commit)
 
 
 class Question(Work):
     """Takes the answer that stands for a question, or else writes the question's file and waits."""
 
-    def do(self) -> Waiting[None]:
+    def do(self) -> None:
         step, row, run = self.step, self.step.row, self.run
-        yield from self.visit_needs()
+        self.visit_needs()
         text, question = pose_question(self.job, self.code, self.end.get("tree", ""), self.site)
         self.end["question"] = question
         if not (row.answer and row.answer["question"] == question):
@@ -5373,35 +5342,35 @@ class Question(Work):
         if name:
             self.take_exit(exits[name])
         if self.end["status"] == "ok":
-            yield from self.pass_on(self.code.commit)
+            self.pass_on(self.code.commit)
 
 
 class Attempt(Work):
     """Runs a node's process in its place, and judges what that leaves."""
 
-    def do(self) -> Waiting[None]:
+    def do(self) -> None:
         step, node, site, end = self.step, self.node, self.site, self.end
         if node.strands and step.dirt:
             raise Refusal(step.dirt + ", which a worktree would leave behind; set isolate = true there", "denied")
         if node.carries_code:
-            yield from self.prepare_worktree(step, self.code)
+            self.prepare_worktree(step, self.code)
         if node.refs:
-            yield from self.visit_needs()
+            self.visit_needs()
         watched = site.maybe_repo and not node.carries_code and any(
             each.node.watched for each in (step, *owners_of(step)))
-        before = (yield from offload(site.repo.checkout_files)) if watched else {}
-        yield from self.run_command(site.command(self.job, self.code))
+        before = self.host.aside(site.repo.checkout_files) if watched else {}
+        self.run_command(site.command(self.job, self.code))
         if watched:
-            self.note_dirt(before, (yield from offload(site.repo.checkout_files)))
+            self.note_dirt(before, self.host.aside(site.repo.checkout_files))
         if self.job.about and site.maybe_repo and not (node.carries_code or node.inputs):
-            end["checkout"] = yield from offload(site.repo.fingerprint)
+            end["checkout"] = self.host.aside(site.repo.fingerprint)
         if node.carries_code and end["status"] == "ok":
             goal = step.item or step.scope.vars.get("goal") or "work of a geng node"
             message = printable(shorten(f"{self.address}: {goal}", 72))
             worktree = site.repo.worktree(step.lane)
-            yield from self.pass_on((yield from offload(worktree.conclude, step, self.code.commit, message)))
+            self.pass_on(self.host.aside(worktree.conclude, step, self.code.commit, message))
 
-    def run_command(self, command: Command) -> Waiting[None]:
+    def run_command(self, command: Command) -> None:
         node, end, run = self.node, self.end, self.run
         stdin = os.devnull
         if command.stdin is not None:
@@ -5411,7 +5380,7 @@ class Attempt(Work):
         if node.gate:
             end["command"] = quote_words(command.shown)[:2000]
         try:
-            code = yield from self.execute(command, stdin, self.capture.feed)
+            code = self.execute(command, stdin, self.capture.feed)
         finally:
             reply = read_reply(node.program, self.capture)
             error = reply.pop("error", "")
@@ -5445,7 +5414,7 @@ class Attempt(Work):
 class Opening(Work):
     """Ends with an `open` event, and with an `end` only if it fails."""
 
-    def do(self) -> Waiting[None]:
+    def do(self) -> None:
         before = {row: row.address for row in flatten(self.step.row.children)}
         self.run.state.record("open", **self.site.opening(self.job, self.code))
         if moved := [row.address for row, address in before.items() if row.address != address]:
@@ -5453,13 +5422,12 @@ class Opening(Work):
                 discard(self.run.log(address))
             restore_views(self.run, without_view(self.run))
         self.end.clear()
-        yield from ()  # it has nothing to wait for
 
 
 class Join(Work):
     """Makes a group's output, exit and code from those of its steps."""
 
-    def do(self) -> Waiting[None]:
+    def do(self) -> None:
         node, end, parts = self.node, self.end, self.job.parts
         if self.job.culprits:
             parts, ending = inherited_failure(self.job)
@@ -5469,7 +5437,7 @@ class Join(Work):
             if end["status"] == "fail":
                 return
         elif node.each and node.competes:
-            parts = parts if node.join == "first" else [(yield from self.choose_best(parts))]
+            parts = parts if node.join == "first" else [self.choose_best(parts)]
             end.update(winner=parts[0].order + 1, note=f"item {parts[0].order + 1} won")
         for part in parts if not self.job.culprits else ():
             if part.passed and part.result:
@@ -5478,7 +5446,7 @@ class Join(Work):
         if dirt := next((step.dirt for step in inner.steps if step.dirt), ""):
             end["dirt"] = dirt
         if node.carries_code:
-            yield from self.join_code(parts[-1:] if node.join == "chain" else parts)
+            self.join_code(parts[-1:] if node.join == "chain" else parts)
 
     def take_output(self, result: Result) -> None:
         """Take on a passing step's output, and its objection if it has one."""
@@ -5488,16 +5456,16 @@ class Join(Work):
         if result.name and not self.end.get("name"):
             self.end.update(name=result.name, exit=self.step.scope.graph.exits.get(result.name, result.exit))
 
-    def join_code(self, parts: Sequence[Step]) -> Waiting[None]:
+    def join_code(self, parts: Sequence[Step]) -> None:
         repo, start = self.site.repo, self.code
         codes = [code for part in parts for code in part.code] or [start]
-        commit = yield from offload(repo.merge, [code.commit for code in codes])
+        commit = self.host.aside(repo.merge, [code.commit for code in codes])
         if moved := next((code.base for code in codes if code.base != start.base), ""):  # a gate merged a newer base
-            self.code = Code((yield from offload(repo.merge, [start.commit, moved])), moved)
+            self.code = Code(self.host.aside(repo.merge, [start.commit, moved]), moved)
             self.end["base"] = moved
         if self.node.has_policy and not self.node.each:
-            yield from offload(self.check_policy, commit, hand_commits(self.step))
-        yield from self.pass_on(commit)
+            self.host.aside(self.check_policy, commit, hand_commits(self.step))
+        self.pass_on(commit)
 
     def hand_work(self, by_hand: Sequence[Event], commit: str) -> list[Event]:
         """Those of a person's commits that were added inside this group, and that `commit` builds on."""
@@ -5516,30 +5484,30 @@ class Join(Work):
         if not changes or changes.keys() - exempt:
             check_changes(self.step, {path: letter for path, letter in changes.items() if path not in exempt})
 
-    def choose_best(self, candidates: Sequence[Step]) -> Waiting[Step]:
+    def choose_best(self, candidates: Sequence[Step]) -> Step:
         """One that a person has built on goes before any score."""
         scores = []
         for candidate in candidates:
             result, repo = cast(Result, candidate.result), self.site.repo
-            start = yield from offload(repo.merge, [self.code.commit, result.base])  # its gates may have a newer base
-            if result.tree == (yield from offload(repo.tree_of, start)):
+            start = self.host.aside(repo.merge, [self.code.commit, result.base])  # its gates may have a newer base
+            if result.tree == self.host.aside(repo.tree_of, start):
                 continue
             score: float
             if self.node.score:
-                score = yield from self.run_score(candidate, Code(result.commit, result.base))
+                score = self.run_score(candidate, Code(result.commit, result.base))
             else:
-                score = yield from offload(repo.lines_changed, start, result.commit)
+                score = self.host.aside(repo.lines_changed, start, result.commit)
             self.capture.note(f"{result.node} scores {score:g}")
-            by_hand = yield from offload(self.hand_work, hand_commits(candidate), result.commit)
+            by_hand = self.host.aside(self.hand_work, hand_commits(candidate), result.commit)
             scores.append((not by_hand, score, candidate.order, candidate))
         if not scores:
             raise Refusal("no candidate that passed has changed anything")
         return min(scores)[-1]
 
-    def run_score(self, candidate: Step, code: Code) -> Waiting[float]:
-        yield from self.prepare_worktree(candidate, code)
+    def run_score(self, candidate: Step, code: Code) -> float:
+        self.prepare_worktree(candidate, code)
         argv = render_run(self.node.score, partial(placeholder, Job(candidate, Task.RUN, ""), code, self.site), SHELL)
-        failure, output = yield from self.run_aside(argv, candidate, code, self.site.folder(candidate, self.node.cwd))
+        failure, output = self.run_extra(argv, candidate, code, self.site.folder(candidate, self.node.cwd))
         last = (last_lines(output, 1) or [""])[0].strip()
         if failure or not re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", last):
             problem = f"failed with exit {failure}" if failure else f"printed `{last[:60]}`, which is not a number"
@@ -5547,7 +5515,7 @@ class Join(Work):
         return float(last)
 
 
-WORKS = {Task.RUN: Attempt, Task.IDLE: Idle, Task.ASK: Question, Task.OPEN: Opening, Task.JOIN: Join, Task.PAUSE: Pause}
+WORKS = {Task.RUN: Attempt, Task.IDLE: Idle, Task.ASK: Question, Task.OPEN: Opening, Task.JOIN: Join, Task.PAUSE: Work}
 
 
 def setup_command(step: Step, facts: Facts) -> Sequence[str]:
@@ -5633,74 +5601,157 @@ class Chore:
 
 
 class Runner:
-    """Drives one session. Only its thread changes the state: it applies an event, journals it, and then acts."""
+    """Drives one session. Only the thread that has the `turn` changes the state: it applies an event, journals it,
+    and then acts.
+
+    A thread does one job after another, and gives up the turn whenever it has to wait. So the thread that a process
+    wakes by ending starts the next itself, which is much quicker than telling another. The main thread minds the
+    clock, the signals and the console.
+    """
 
     def __init__(self, site: Site, schedule: Schedule, console: Console) -> None:
         self.site, self.schedule, self.console = site, schedule, console
         self.run, self.state = site.run, site.run.state
-        self.children = Children()
+        self.turn, self.bell = threading.Lock(), threading.Lock()  # releasing the bell wakes the main thread
+        self.hired = False  # a new thread is on its way to the schedule
+        self.failure: BaseException | None = None  # once there is one, the session is over for every thread
         self.works: dict[Work, None] = {}
-        self.owners: dict[Child, Work] = {}
-        self.spawned: list[Child] = []  # since the last wait
-        self.returns: deque[tuple[Callable[..., None], Any, BaseException | None]] = deque()  # from threads
         self.signals: list[int] = []
         self.signals_seen = 0
-        self.finished: set[str] = set()  # tokens of ended processes that may have left others behind
-        self.alarm = self.heard = self.told = 0.0
+        self.finished: set[str] = set()  # tokens of jobs whose processes may have left others behind
+        self.alarm = self.woke = self.heard = self.told = 0.0
         self.synced = 0
         self.narrator = Narrator(site, schedule, console)
         self.chores = [Chore(self.sweep, 0.25), Chore(self.sync, 0.25)]
         if console.live:
-            self.chores.append(Chore(lambda: self.narrator.draw(self.owners.values()), TICK / 2))
+            self.chores.append(Chore(lambda: self.narrator.draw(self.running()), TICK / 2))
         self.branches = site.repo.branches() if site.maybe_repo and self.state.results else {}
         self.asks = sys.stdin.isatty() and sys.stdout.isatty()
         self.questions: deque[Step] = deque()
 
     def drive(self) -> None:
         """Run until nothing is left to do. Whatever goes wrong, no process outlives this call."""
-        handlers = {number: signal.signal(number, lambda number, _: self.signals.append(number))
-                    for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT}
-        try:
-            while self.start_jobs():
-                self.wait()
-        finally:
-            self.end_processes()
-            self.console.paused = False
-            self.console.show([])
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+        home, self.woke = os.getcwd(), time.monotonic()
+        handlers = {number: signal.signal(number, self.on_signal) for number in STOP_SIGNALS
+                    if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT}
+        with self.turn:
+            try:
+                while self.supervise():
+                    self.aside(lambda: self.bell.acquire(timeout=max(self.alarm - time.monotonic(), 0)))
+            except Breakdown:
+                raise cast(Exception, self.failure) from None
+            finally:
+                self.failure = Breakdown()
+                self.end_processes()
+                self.console.paused = False
+                self.console.show([])
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)
+                with suppress(OSError):
+                    os.chdir(home)
+
+    def supervise(self) -> bool:
+        """What the main thread does whenever it wakes. False when there is nothing more to wait for."""
+        if time.monotonic() - self.woke > 1:  # after Ctrl-Z, a process that has ended meanwhile must not time out
+            self.aside(time.sleep, TICK)
+        self.heed_signals()
+        self.woke = now = time.monotonic()
+        if now >= self.alarm:
+            self.tick(now)
+        self.report()
+        return bool(self.works or self.schedule.has_more or (self.console.paused and not self.signals))
+
+    def running(self) -> dict[Work, Child]:
+        return {work: work.child for work in self.works if work.child}
 
     def end_processes(self) -> None:
-        if running := list(self.children.running):
-            self.children.stop(running, hard=True)
+        running = self.running().values()
+        stop_children(running, hard=True)
         for child in running:
             if child.command.stop:
                 run_stop_command(child.command.stop, self.run.store.root)
         if self.state.has_worked:
             kill_trees(lambda token: token.startswith(f"geng-{self.run.id}-") and not token.endswith("-git"))
-        self.children.close()
 
-    def start_jobs(self) -> bool:
-        """Start all that can start. False when there is nothing more to wait for."""
-        schedule = self.schedule
+    # Threads and their turns
+
+    def in_thread(self, function: Callable[[], None]) -> None:
+        def take_turn() -> None:
+            with self.turn:
+                try:
+                    if not self.failure:
+                        function()
+                        self.hand_on()
+                except Exception as error:
+                    self.failure = self.failure or error
+                if self.failure or not self.works:
+                    self.wake_by(0)
+
+        threading.Thread(target=take_turn, daemon=True).start()
+
+    def aside(self, function: Callable[..., T], *args: Any) -> T:
+        """Call something that blocks, and let other threads have the turn until it returns."""
+        self.hand_on()
+        self.turn.release()
+        try:
+            return function(*args)
+        finally:
+            self.turn.acquire()
+            if self.failure:
+                raise Breakdown
+
+    def hand_on(self) -> None:
+        """Before giving up the turn: journal what has happened, and see that others do what is left."""
+        try:
+            self.run.save()
+        except OSError as error:
+            raise self.break_down(error) from None
+        if self.schedule.news:
+            self.wake_by(self.told + BREATH)
+        if self.schedule.has_more and not self.hired:
+            with suppress(RuntimeError) if self.works else nullcontext():  # out of threads: make do with these
+                self.in_thread(self.serve)
+                self.hired = True
+
+    def break_down(self, error: OSError) -> Breakdown:
+        self.failure = self.failure or error
+        return Breakdown()
+
+    def wake_by(self, moment: float) -> None:
+        if moment < self.alarm:
+            self.alarm = moment
+            self.ring()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # it rings already
+            self.bell.release()
+
+    # Jobs
+
+    def serve(self) -> None:
+        """Do jobs until none can start."""
+        schedule, self.hired = self.schedule, False
         while True:
-            if len(self.signals) > self.signals_seen:
-                self.interrupt()
+            self.heed_signals()
             self.state.time = round(time.time(), 4)
             job = schedule.next_job()
             if schedule.kept or schedule.unwanted:
                 self.follow_schedule()
             if not job:
-                break
-            work = WORKS[job.task](job, self.site)
+                return
+            work = WORKS[job.task](job, self.site, self)
             self.works[work] = None
-            self.advance(work)
-        self.run.save()
-        if self.works and time.monotonic() < self.told + BREATH:
-            self.alarm = min(self.alarm, self.told + BREATH)
-        else:
-            self.report()
-        return bool(self.works or (self.console.paused and not self.signals))
+            if job.task is Task.PAUSE:  # which takes no thread
+                self.set_deadline(work, min(0.25 * 2 ** min(job.attempt - 2, 6), 15.0))
+            else:
+                work.perform()
+                self.finish(work)
+
+    def finish(self, work: Work) -> None:
+        del self.works[work]
+        if work.mishap:
+            self.schedule.stop("error", f"error: {work.mishap}")
+        self.schedule.finish(work.job)
 
     def follow_schedule(self) -> None:
         while self.schedule.kept:
@@ -5714,74 +5765,29 @@ class Runner:
             self.schedule.unwanted.clear()
             self.cancel([work for work in self.works if is_discarded(work.step) and work.job.task is not Task.JOIN])
 
-    def advance(self, work: Work, value: Any = None, error: BaseException | None = None) -> None:
-        """Let a job go on until it has to wait, and arrange for what it waits for."""
+    def attend(self, work: Work, child: Child, feed: Feed) -> None:
+        """Run a job's process, under the main thread's eye."""
+        work.since = time.monotonic()
+        work.child = child
+        if work.node.timeout:
+            self.set_deadline(work, work.node.timeout)
         try:
-            request = work.steps.throw(error) if error else work.steps.send(value)
-        except StopIteration:
-            del self.works[work]
-            if work.mishap:
-                self.schedule.stop("error", f"error: {work.mishap}")
-            self.schedule.finish(work.job)
-            return
-        if isinstance(request, Spawn):
-            self.spawn(work, request)
-        elif isinstance(request, float):
-            self.set_deadline(work, request)
-        else:
-            self.in_thread(request, partial(self.advance, work))
-
-    def in_thread(self, function: Callable[[], Any], then: Callable[..., None]) -> None:
-        def attend() -> None:
-            try:
-                self.returns.append((then, function(), None))
-            except Exception as error:
-                self.returns.append((then, None, error))
-            self.children.wake()
-
-        threading.Thread(target=attend, daemon=True).start()
-
-    def spawn(self, work: Work, request: Spawn) -> None:
-        if work.cancelled:
-            return self.advance(work, error=Stopped())
-        self.run.save()
-        try:
-            self.children.start(request.child)
-        except (OSError, ValueError) as error:
-            return self.advance(work, error=error)
-        work.child, work.since, self.owners[request.child] = request.child, time.monotonic(), work
-        self.spawned.append(request.child)
-        if request.timeout:
-            self.set_deadline(work, request.timeout)
-        if sys.platform == "darwin":  # it hides $GENG_JOB in /bin/sh, so after a crash only the journal leads to it
-            self.note_alive(work, request.child)
-            self.run.save()
-
-    def set_deadline(self, work: Work, seconds: float) -> None:
-        work.deadline = time.monotonic() + seconds
-        self.alarm = min(self.alarm, work.deadline)
-
-    def wait(self) -> None:
-        while self.spawned:
-            child = self.spawned.pop()
-            self.owners[child].open_log(child.command)
-        ended: list[Child] = []
-        while not (ended or self.returns or len(self.signals) > self.signals_seen):
-            ended = self.children.wait(max(left := self.alarm - time.monotonic(), 0))
-            if left <= 0:
-                break
-        for child in ended:
-            work = self.owners.pop(child)
-            work.child, work.deadline = None, 0.0
-            self.finished.add(child.token)
+            self.aside(work.watch, child, feed, self.on_start)
             if not os.access(self.run.store.home + "/.lock", os.F_OK):
                 self.recover_store(work)
-            self.advance(work)
-        while self.returns:
-            then, value, error = self.returns.popleft()
-            then(value, error)
-        if time.monotonic() >= self.alarm:
-            self.tick(time.monotonic())
+        except OSError as error:
+            raise self.break_down(error) from None
+        finally:
+            if not self.failure:  # or else `end_processes` has yet to see it
+                work.child, work.deadline = None, 0.0
+                self.finished.add(child.token)
+
+    def on_start(self, work: Work) -> None:
+        if sys.platform == "darwin":  # it hides $GENG_JOB in /bin/sh, so after a crash only the journal leads to it
+            with self.turn:
+                if work.child and not self.failure:
+                    self.note_alive(work, work.child)
+                    self.hand_on()
 
     def recover_store(self, work: Work) -> None:
         """A node has cleaned the folder. `git clean -xfd` spares the journal and the outputs; `rm -r` does not."""
@@ -5797,6 +5803,12 @@ class Runner:
         for each in self.works:
             each.capture.reopen_log()
 
+    # The clock, signals and the console
+
+    def set_deadline(self, work: Work, seconds: float) -> None:
+        work.deadline = time.monotonic() + seconds
+        self.wake_by(work.deadline)
+
     def tick(self, now: float) -> None:
         self.alarm = now + TICK
         for work in list(self.works):
@@ -5804,12 +5816,12 @@ class Runner:
                 self.expire(work)
             if work.deadline:
                 self.alarm = min(self.alarm, work.deadline)
-            if work.child and now - work.since > TICK / 2:
+            if work.child and work.child.pid and now - work.since > TICK / 2:
                 self.note_alive(work, work.child)
         limit = self.schedule.options.budget.get("seconds")
-        if limit and self.owners:
-            left = limit - self.state.spent["seconds"] - sum(now - work.since for work in self.owners.values())
-            self.alarm = min(self.alarm, now + max(left / len(self.owners), 0.01))
+        if limit and (running := self.running()):
+            left = limit - self.state.spent["seconds"] - sum(now - work.since for work in running)
+            self.alarm = min(self.alarm, now + max(left / len(running), 0.01))
             if left <= 0:
                 self.schedule.stop("budget", f"budget: seconds = {limit:g} is used up")
                 self.cancel(self.works)
@@ -5819,10 +5831,10 @@ class Runner:
     def expire(self, work: Work) -> None:
         work.deadline = 0.0
         if not work.child:
-            self.advance(work)  # its pause is over
-        elif work.asked_to_stop:
-            self.children.stop([work.child], hard=True)
-        else:
+            self.finish(work)  # its pause is over
+        elif work.child.unwanted:
+            stop_children([work.child], hard=True)
+        elif work.child.exit is None:
             work.timed_out = True
             self.cancel([work])
 
@@ -5830,21 +5842,25 @@ class Runner:
         stopping = []
         for work in works:
             work.cancelled = True
-            if work.child and not work.asked_to_stop:
-                work.asked_to_stop = True
+            if work.child and not work.child.unwanted:
                 stopping.append(work.child)
                 self.set_deadline(work, GRACE)
             elif work.deadline and not work.child:
                 self.set_deadline(work, 0)
-        if stopping:
-            self.children.stop(stopping, hard=False)
+        stop_children(stopping, hard=False)
 
-    def interrupt(self) -> None:
+    def on_signal(self, number: int, _: object) -> None:
+        self.signals.append(number)
+        self.ring()
+
+    def heed_signals(self) -> None:
+        if len(self.signals) == self.signals_seen:
+            return
         self.signals_seen = len(self.signals)
         self.schedule.stop("interrupted", f"interrupted: {signal.Signals(self.signals[0]).name}")
         self.cancel(self.works)
         if len(self.signals) > 1:
-            self.children.stop(list(self.owners), hard=True)
+            stop_children(self.running().values(), hard=True)
 
     def note_alive(self, work: Work, child: Child) -> None:
         """Journal a process: to find it after a crash, and to count its time."""
@@ -5855,48 +5871,53 @@ class Runner:
 
     def sweep(self) -> None:
         """End what finished nodes left running in sessions of their own."""
-        tokens, self.finished = self.finished - {child.token for child in self.owners}, set()
+        tokens, self.finished = self.finished - {child.token for child in self.running().values()}, set()
         if tokens:
             signal_trees(tokens.__contains__, (), hard=True)
 
     def sync(self) -> None:
-        """Events reach the disk in groups, and off this thread. `state.json` follows them."""
+        """Events reach the disk in groups, and nothing waits for that. `state.json` follows them."""
+        def flush() -> None:
+            with suppress(OSError):
+                self.aside(os.fsync, self.run.fd)
+
         if self.run.appended != self.synced and self.state.has_worked:
             self.synced = self.run.appended
-            self.in_thread(partial(os.fsync, self.run.fd), lambda *_: None)
+            with suppress(RuntimeError):  # out of threads
+                self.in_thread(flush)
             self.run.write_state()
 
     def report(self) -> None:
         """Tell the console what has happened, and put the next question."""
+        if self.schedule.news:
+            self.told = time.monotonic()
+            self.alarm = min(self.alarm, self.told + BREATH)
         for news in self.schedule.news:
             if news.word == "waiting" and self.asks:
                 self.questions.append(news.step)
             elif news.word == "skip" == news.step.row.status:
                 self.run.hide_output(news.step.row.address)
         self.narrator.tell()
-        self.told = time.monotonic()
-        if self.questions and not (self.console.paused or self.schedule.stopped):
-            self.put_question(self.questions.popleft())
+        while self.questions and not (self.console.paused or self.schedule.stopped or self.failure):
+            if (step := self.questions.popleft()).row.status == "waiting":  # or else a round has withdrawn it
+                self.console.show([])
+                self.console.paused = True
+                self.in_thread(partial(self.put_question, step, step.row.result))
 
-    def put_question(self, step: Step) -> None:
-        asked = step.row.result
-
-        def answered(answer: tuple[str, str] | None, error: BaseException | None) -> None:
-            self.console.paused = False
-            if answer and step.row.status == "waiting" and step.row.result is asked:
-                try:
-                    self.run.answer(step.row, *answer)
-                except GengError as problem:
-                    self.console.lines += str(problem).split("\n")
-                    self.questions.appendleft(step)
-                else:
-                    self.schedule.reopen(step)
-
-        if step.row.status != "waiting":  # a round has withdrawn it
-            return self.report()
-        self.console.show([])
-        self.console.paused = True
-        self.in_thread(partial(interview, step.row.address, self.run.ask(step.row.address)), answered)
+    def put_question(self, step: Step, asked: Result | None) -> None:
+        answer = None
+        with suppress(OSError):  # no editor could be started
+            answer = self.aside(interview, step.row.address, self.run.ask(step.row.address))
+        self.console.paused = False
+        self.wake_by(0)
+        if answer and step.row.status == "waiting" and step.row.result is asked:
+            try:
+                self.run.answer(step.row, *answer)
+            except GengError as problem:
+                self.console.lines += str(problem).split("\n")
+                self.questions.appendleft(step)
+            else:
+                self.schedule.reopen(step)
 
 
 class Rehearsal(Site):
@@ -6389,6 +6410,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="replace")
+    if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or the system would throw away every exit code
     gc.set_threshold(500_000)  # a large graph is many objects and little garbage
     words = sys.argv[1:] if argv is None else argv
     try:
