@@ -1377,7 +1377,7 @@ class Result(NamedTuple):
     checkout: str = ""  # the checkout's fingerprint as a gate left it
     command: str = ""  # of a gate, as evidence
     goal: str = ""  # of the governor's failure: the goal that it would set
-    origin: str = ""  # of a group: its commit before its gates merged a newer base in
+    origin: str = ""  # see `Code`
     winner: int = 0  # of competing items, from 1
     question: str = ""  # the hash that an answer is bound to
     crc: int = 0  # as on every line of the journal: see `seal`
@@ -1394,12 +1394,13 @@ def outline(graph: Graph) -> dict[str, Any]:
         shape: dict[str, Any] = {"command": node.run or node.prompt[:500]}
         if node.needs:
             shape["needs"] = node.needs
-        if len(node.given) > 1 + ("needs" in node.given) or node.agent or node.graph or node.carries_code:
+        if len(node.given) > 1 + ("needs" in node.given) or node.agent or node.graph or node.carries_code or node.refs:
             extras = {
                 "gate": node.gate, "agent": node.agent, "paid": is_paid(node), "standby": node.standby, "on": node.on,
                 "role": node.carries_code and node.role.value, "sources": node.sources, "out": node.out,
                 "join": node.each and node.join, "description": node.description,
                 "exits": node.agent == HUMAN and graph.exits,
+                "visits": sorted({need for need, part in node.refs.values() if part in CODE_PARTS}),
                 "graph": node.inner and outline(node.inner), "last": node.inner and node.inner.last,
             }
             shape |= {name: value for name, value in extras.items() if value}
@@ -1420,7 +1421,7 @@ class Row:
         self.note = ""
         self.result: Result | None = None  # the latest
         self.last_pass: Result | None = None
-        self.by_hand: Sequence[Event] = ()  # the `adopt` events of the commits by a person that its code holds
+        self.by_hand: Sequence[Event] = ()  # the `adopt` events of the commits by a person that build on its code
         self.started: Event | None = None  # while its job runs
         self.opened: Event | None = None  # of a group: its latest `open`
         self.sent: Sequence[Event] = ()  # the rounds that were sent back to it
@@ -1535,7 +1536,7 @@ class State:
         shapes = row.shape.get("graph", {})
         if join := row.shape.get("join"):
             item = {name: value for name, value in row.shape.items()
-                    if name not in ("needs", "sources", "on", "out", "join", "standby", "description")}
+                    if name not in ("needs", "sources", "visits", "on", "out", "join", "standby", "description")}
             shapes = {str(at): item | {"item": text} | ({"needs": [str(at - 1)]} if join == "chain" and at > 1 else {})
                       for at, text in enumerate(opened["items"], 1)}
         row.children = self.lay_out(row, shapes)
@@ -1631,12 +1632,15 @@ class State:
         row.status, row.note = event["status"], event["note"]
 
     def on_adopt(self, event: Event) -> None:
-        """A person has put a `commit` on the one `before`. With a `tree` it is the result; if not, a round follows."""
+        """A person has put a `commit` on the one `before`. With a `tree` it is the node's result.
+
+        With a `share` it builds on that commit of the node's, merged with others: see `Share`. Else a round follows.
+        """
         row = self.rows[event["node"]]
         row.by_hand, self.adopted[event["commit"]] = [*row.by_hand, event], True
         if row.result and "tree" in event:
             code = {name: event[name] for name in ("commit", "tree", "base")}
-            row.result = row.result._replace(stamp=event["commit"], bare=False, **code)
+            row.result = row.result._replace(stamp=event["commit"], bare=False, origin="", **code)
             if row.sent:  # should the node take that round again, it starts from here
                 row.sent = [*row.sent[:-1], row.sent[-1] | {"start": [[event["commit"], event["base"]]]}]
             self.outdate(row, row.result.status)
@@ -1842,6 +1846,29 @@ def without_noise(output: str) -> str:
 class Code(NamedTuple):
     commit: str
     base: str
+    origin: str = ""  # the commit that it would be, had no gate merged a newer base in
+
+    @property
+    def work(self) -> str:
+        """What it is known by: the same, wherever the base moves."""
+        return self.origin or self.commit
+
+    def __repr__(self) -> str:
+        """As it is hashed into stored results."""
+        return f"Code(commit={self.commit!r}, base={self.base!r})"
+
+
+class Share(NamedTuple):
+    """One writer's part in a merge that a person has committed on.
+
+    That commit is no one writer's, or none could start over. Instead a share travels with each writer's code, and
+    wherever all of them meet, the commit joins in.
+    """
+
+    time: float
+    code: Code
+    among: int
+    writer: Row
 
 
 NO_CODE = Code("", "")
@@ -1864,6 +1891,7 @@ class Task(Enum):
 
 
 NOBODY: frozenset[Step] = frozenset()
+NO_SHARES: frozenset[Share] = frozenset()
 
 
 class Step:
@@ -1893,6 +1921,7 @@ class Step:
         self.limit = ""  # why its failure may not go back again
         self.stamp = ""  # what its dependents' results are bound to
         self.code: Sequence[Code] = ()  # what it passes on
+        self.shares = NO_SHARES  # those in that code that have yet to meet their fellows
         self.dirt = ""  # a change to the checkout, made at or above it
         self.inner: Scope | None = None
 
@@ -1945,6 +1974,7 @@ class Scope:
         self.graph, self.base, self.vars = graph, base, variables
         self.seed = seed  # what all of its results stand on
         self.steps: list[Step] = []
+        self.benched: list[Step] = []  # items that have lost a race, and run only if its winner now fails
         self.named: dict[str, Step] = {}  # what placeholders and routes refer to
         self.first_lane = ""  # the lane that carries on in its owner's worktree
         self.active = 0  # steps that are busy, or queued for nothing but a slot
@@ -1986,6 +2016,7 @@ class Job:
         self.sent: Event | None = None  # the round that it serves
         self.cause: Sequence[Result] = ()
         self.parts: Sequence[Step] = ()  # JOIN: the steps that make the result
+        self.by_hand: Sequence[Code] = ()  # JOIN: a person's commits on the merge of those
         self.culprits: Sequence[Step] = ()  # JOIN: the steps that make it a failure
 
 
@@ -2014,7 +2045,7 @@ def ground_of(step: Step) -> str:
     """The exact upstream results that a step consumes. An item in a worktree knows them only by their commit."""
     if step.item is not None:
         before = [need.result.origin or need.result.commit or need.stamp if need.result else "" for need in step.needs]
-        return digest(step.scope.seed, step.item, before or step.scope.base.commit)
+        return digest(step.scope.seed, step.item, before or step.scope.base.work)
     return digest(step.scope.seed, [need.stamp for need in step.needs]) if step.needs or step.scope.seed else ""
 
 
@@ -2052,8 +2083,8 @@ def seed_of(job: Job, opened: Event) -> str:
     step, node = job.step, job.step.node
     _, ground, occasion = job.key.split(".")
     if not node.each:
-        return digest(ground, occasion, opened["given"])
-    named = [(name, result and (result.sha, result.exit, result.commit))
+        return digest(ground, occasion, opened.get("origin") or opened["given"])
+    named = [(name, result and (result.sha, result.exit, result.origin or result.commit))
              for name, (need, _) in sorted(node.refs.items()) for result in [step.scope.named[need].result]]
     if node.carries_code:
         return digest(step.scope.seed, occasion, named)
@@ -2187,8 +2218,25 @@ def add_items(scope: Scope, owner: Step, items: Sequence[str]) -> None:
             step.needs = step.follow(scope.steps[-1:])
             step.sources = step.needs if node.carries_code else ()
         lost_race = node.join == "first" and scope.decided and last and last.winner not in (0, order + 1)
-        if not lost_race:
-            scope.steps.append(step)
+        (scope.benched if lost_race else scope.steps).append(step)
+
+
+def meet(steps: Iterable[Step]) -> tuple[list[Code], frozenset[Share]]:
+    """Where some steps' code is merged: a person's commits that join in, newest first, and the shares that go on."""
+    shares = NO_SHARES.union(*(step.shares for step in steps))
+    present = Counter(share.code for share in shares) if shares else NOTHING
+    met = {share for share in shares if present[share.code] == share.among}
+    return list(dict.fromkeys(share.code for share in sorted(met, key=lambda share: -share.time))), shares - met
+
+
+def pass_code(job: Job, result: Result) -> None:
+    """Work out what a step passes on, now that it has its result."""
+    step, commit = job.step, result.commit or result.given
+    step.code = [Code(commit, result.base, result.origin)] if commit else job.sources[:1]  # the others conflict
+    if job.parts:
+        step.shares |= meet(part for part in job.parts if result.winner in (0, part.order + 1))[1]
+    step.shares |= {Share(event["time"], Code(event["commit"], event["base"]), event["among"], step.row)
+                    for event in step.row.by_hand if event.get("share") == (result.origin or commit)}
 
 
 def inherit(step: Step) -> None:
@@ -2196,7 +2244,10 @@ def inherit(step: Step) -> None:
     scope = step.scope
     step.ground = ground_of(step)
     if step.node.carries_code:
-        step.code = list(dict.fromkeys(code for source in step.sources for code in source.code)) or [scope.base]
+        by_hand, step.shares = meet(step.sources or owners_of(step)[:1])
+        codes = [*by_hand, *(code for source in step.sources for code in source.code)]
+        step.code = list(dict.fromkeys(codes)) or [scope.base]
+        step.ground = digest(step.ground, [code.commit for code in by_hand]) if by_hand else step.ground
     if scope.owner:
         step.dirt = scope.owner.dirt
     troubled = False
@@ -2230,7 +2281,7 @@ def make_job(step: Step, state: State, inputs: str) -> Job:
         checkout = digest(not node.inputs and state.edits, [owner.ground for owner in owners_of(step)])
         job.about = state.bases[-1] if node.carries_code else checkout
         if node.carries_code and job.about != state.bases[0]:
-            job.sources = [*job.sources, Code(job.about, job.about)]
+            job.sources = [*job.sources, Code(job.about, job.about, state.bases[0])]
     return job
 
 
@@ -2238,8 +2289,10 @@ def make_join(scope: Scope, owner: Step, standing: str) -> Job:
     """The job that ends a group, whose steps have come out as "ok" or "failed"."""
     node, counted = owner.node, [scope.winner] if scope.winner else scope.steps
     stamps, limits = [step.stamp for step in counted], [step.limit for step in counted if step.limit]
+    by_hand = meet(counted)[0] if node.each and node.join == "all" and standing == "ok" else []
+    stamps += [code.commit for code in by_hand]
     job = Job(owner, Task.JOIN, make_key(scope.opening, owner.ground, stamps, limits, node.score))
-    job.sources = [scope.base]
+    job.sources, job.by_hand = [scope.base], by_hand
     if standing == "failed":
         job.culprits = [step for step in scope.steps if step.failed and step.row.status != "excused"]
     elif node.each:
@@ -2407,7 +2460,7 @@ class Schedule:
 
     def open(self, job: Job, opened: Event) -> None:
         step, node = job.step, job.step.node
-        seed, base = seed_of(job, opened), Code(opened["given"], opened["base"])
+        seed, base = seed_of(job, opened), Code(opened["given"], opened["base"], opened.get("origin", ""))
         if node.inner and not node.each:
             step.inner = Scope(node.inner, job, seed, base, {**node.inner.vars, "goal": opened["goal"]})
             add_nodes(step.inner, node.inner.nodes.values(), self.state.rows, self.options.waves)
@@ -2545,8 +2598,7 @@ class Schedule:
             return
         step.result, step.stamp, step.dirt = result, result.stamp or str(result.job), step.dirt or result.dirt
         if node.carries_code:
-            commit = result.commit or result.given
-            step.code = [Code(commit, result.base)] if commit else job.sources[:1]  # the others conflict
+            pass_code(job, result)
         if not step.passed:
             step.blame |= {step}
         elif node.excuses and step.senders:
@@ -2600,6 +2652,10 @@ class Schedule:
     def review(self, scope: Scope) -> None:
         if scope.senders and not (self.stopped or scope.is_halted()) and (target := choose_round(scope)):
             self.take_round(target)
+        elif scope.benched and not scope.active and standing_of(scope, cut_short=False) == "failed":
+            scope.steps = sorted([*scope.steps, *scope.benched], key=lambda step: step.order)
+            scope.benched, scope.decided = [], False
+            self.begin(scope)
         elif scope.owner and not scope.active and not scope.closed:
             self.close(scope, scope.owner)
 
@@ -3147,7 +3203,7 @@ def describe_nodes(state: State, ending: str, jobs: Iterable[Result]) -> dict[st
             "status": status, "exit": result.exit if result and status not in ("waiting", "stopped") else None,
             "name": (result and result.name) or None, "attempts": result.attempt if result else 0,
             "rounds": row.rounds, "commit": (result and result.commit) or None,
-            "note": row.note or (result.brief if result else "") or ("holds your commit" if row.by_hand else ""),
+            "note": row.note or (result.brief if result else "") or "you have built on it" * bool(row.by_hand),
             "job": result.job if result else row.started and row.started["job"], **total(state, under[row.address]),
         }
     return nodes
@@ -4010,7 +4066,7 @@ class Run:
         nodes = describe_nodes(state, status, jobs)
         for row in flatten(state.top):
             node = nodes[row.address]
-            node |= {name: value for name, value in row.shape.items() if name not in ("graph", "exits")}
+            node |= {name: value for name, value in row.shape.items() if name not in ("graph", "exits", "visits")}
             if row.status == "waiting" and is_answered(row):
                 node["answered"] = True
             if row.by_hand:
@@ -4781,52 +4837,56 @@ def void_lost(run: Run, repo: Repo | None, unseen: Iterable[Result]) -> None:
 
 
 def sources_of(row: Row, state: State) -> list[Row]:
-    return [state.rows[row.sibling(name)] for name in row.shape.get("sources", ())]
+    """The rows whose code a row starts from. Inside a group, those may be the group's own."""
+    names = row.shape.get("needs" if "item" in row.shape else "sources", ())
+    return [state.rows[row.sibling(name)] for name in names] or (sources_of(row.parent, state) if row.parent else [])
 
 
-def givers_of(row: Row, state: State) -> list[Row]:
-    """The rows whose code a row has passed on as it got it; none if it writes code, or starts from the base."""
-    result, parent = row.result, row.parent
-    unchanged = result and (result.origin or result.commit) == result.given
-    only_judged = unchanged if row.children else "gate" in row.shape and result and (unchanged or not result.commit)
-    if row.shape.get("role") != "judge" and not only_judged:
+def parts_of(row: Row, state: State) -> list[Row]:
+    """The steps whose code a group has passed on."""
+    last = row.last_pass
+    if not (last and row.children) or last.status == "idle":
         return []
-    if parent and "sources" not in row.shape and (parent.shape.get("role") == "judge" or givers_of(parent, state)):
-        return [parent]
-    return sources_of(row, state)
+    if "join" not in row.shape:
+        return [state.rows[f"{row.address}/{row.shape['last']}"]]
+    return list(row.children) if row.shape["join"] == "all" else [row.children[min(last.winner, len(row.children)) - 1]]
+
+
+def only_judged(row: Row) -> bool:
+    """Whether a row has passed its code on as it got it. A writer that is no gate counts even if it changed nothing."""
+    result = row.last_pass if row.children else row.result if "gate" in row.shape else None
+    began = row.opened and row.opened.get("origin")
+    return row.shape.get("role") == "judge" or bool(
+        result and (result.commit in ("", result.given) or result.origin == (began or result.given)))
 
 
 def writers_of(row: Row, state: State) -> list[Row]:
-    """The last rows to have written the code on a row's branch."""
-    found = [each for each in reach([row], partial(givers_of, state=state)) if not givers_of(each, state)]
-    earlier = reach((source for each in found for source in sources_of(each, state)), partial(sources_of, state=state))
-    return [writer for each in found if each not in earlier for writer in writers_inside(each, state)]
+    """The last rows to have written the code on a row's branch. If none has: the first to have been given it."""
+    def givers(row: Row) -> list[Row]:
+        return sources_of(row, state) if only_judged(row) else parts_of(row, state)
+
+    found = [each for each in reach([row], givers) if not givers(each)]
+    if not (writers := [each for each in found if not only_judged(each)]):
+        return list(dict.fromkeys(state.rows[each.address.partition("/")[0]] for each in found))
+    earlier = reach((source for each in writers for source in sources_of(each, state)),
+                    lambda row: [*sources_of(row, state), *parts_of(row, state)])
+    return [each for each in writers if each not in earlier]
 
 
-def writers_inside(row: Row, state: State) -> list[Row]:
-    """A writer, or for a group the writers of the steps whose code it passes on."""
-    if row.shape.get("role") != "writer" or not row.children or (row.result and row.result.status == "idle"):
-        return [row]
-    if "join" not in row.shape:
-        parts = [state.rows[f"{row.address}/{row.shape['last']}"]]
-    elif row.shape["join"] == "all":
-        parts = list(row.children)
-    else:
-        parts = [row.children[min(row.result.winner if row.result else 0, len(row.children)) - 1]]
-    if not all("role" in part.shape for part in parts):
-        return [row]
-    return [writer for part in parts for writer in writers_of(part, state)]
+def can_share(writers: Sequence[Row], state: State) -> bool:
+    """Whether a commit that joins in only where these writers' code meets would get to a gate, and miss no reader."""
+    def takers(row: Row) -> list[Row]:
+        name = row.address.rpartition("/")[2]
+        return [*(each for each in row.dependents if name in each.shape.get("sources", ())),
+                *([row.parent] if row.parent else ())]
 
-
-def first_judges(writers: Sequence[Row], state: State) -> list[Row]:
-    """The first rows to judge the merged work of just these writers; none unless a gate does so."""
-    def onward(row: Row) -> list[Row]:
-        return [*row.dependents, *([row.parent] if row.parent else ())]
-
-    whole = {row: givers for row in reach(writers[:1], onward)
-             if row.result and (givers := givers_of(row, state)) and set(writers_of(row, state)) == set(writers)}
-    gated = any("gate" in row.shape for row in flatten(whole))
-    return [row for row, givers in whole.items() if gated and whole.keys().isdisjoint(givers)]
+    holders = Counter(row for writer in writers for row in reach([writer], takers))
+    around = reach(writers, lambda row: [row.parent] if row.parent else [])
+    whole = [row for row, count in holders.items() if count == len(writers) and row not in around]
+    visited = {row.sibling(name) for row in flatten(state.top) for name in row.shape.get("visits", ())}
+    return (all(row.result and row.result.commit and not only_judged(row) for row in writers)
+            and any("gate" in row.shape for row in flatten(whole))
+            and not any(count < len(writers) and row.address in visited for row, count in holders.items()))
 
 
 def commits_by_hand(run: Run, repo: Repo) -> dict[str, tuple[str, Code]]:
@@ -4845,28 +4905,39 @@ def commits_by_hand(run: Run, repo: Repo) -> dict[str, tuple[str, Code]]:
     return {address: (head, code) for address, (head, code) in found.items() if head not in state.adopted}
 
 
+def own_code(row: Row, left: Code) -> Code:
+    """The code of a row that a person's commit has to build on. For a group, that is the code that it began with."""
+    result = cast(Result, row.result)
+    if not result.base:  # a job that was killed has no commit on record
+        return left
+    began = row.children and result.status != "idle"
+    return Code(result.given if began else result.origin or result.commit or result.given, result.base)
+
+
 def adopt_commits(run: Run, repo: Repo) -> None:
     """A person's commit goes to the last writer of the code that it extends, so that it skips none of its gates.
 
-    A merge is no one writer's. A commit on one goes to its first judges, so that each writer can still start over;
-    and to every writer only if no gate would see it otherwise.
+    On a merge, each writer gets a `Share` of it if that is safe, and the whole of it if not.
     """
     state = run.state
     for address, (commit, left) in commits_by_hand(run, repo).items():
         writers = writers_of(state.rows[address], state) if address in state.rows else []
-        # A job that was killed has no commit on record.
-        under = {row: Code(result.commit or result.given, result.base) if result.base else left
-                 for row in writers if (result := row.result)}
+        under = {row: own_code(row, left) for row in writers if row.result}
+        present = {code.commit for code in under.values()}
+        present |= {event["commit"] for row in under for event in row.by_hand if event.get("share") in present}
         if not under or len(under) < len(writers) or not all(
-                commit != code.commit and repo.holds(commit, code.commit) for code in under.values()):
+                commit != each and repo.holds(commit, each) for each in present):
             run.store.notes.append(f"your commit {commit[:10]} is not used: it does not build on the present code of "
                                    f"{address}")
             continue
-        if len(writers) > 1:
-            under = dict.fromkeys(first_judges(writers, state), left) or under
+        shared = len(writers) > 1 and can_share(writers, state)
         for row, code in under.items():
-            adopt(state, row, commit, repo.tree_of(commit), code)
-        run.store.notes.append(f"your commit {commit[:10]} on {address} is now the code of "
+            if shared:
+                state.record("adopt", node=row.address, commit=commit, before=left.commit, base=left.base,
+                             share=code.commit, among=len(writers))
+            else:
+                adopt(state, row, commit, repo.tree_of(commit), code)
+        run.store.notes.append(f"your commit {commit[:10]} on {address} is now the {'merged ' * shared}code of "
                                + listing(row.address for row in under))
 
 
@@ -4882,7 +4953,8 @@ def drop_commits(run: Run, repo: Repo) -> None:
 def adopt(state: State, row: Row, commit: str, tree: str, under: Code) -> None:
     result, fields = cast(Result, row.result), {"node": row.address, "commit": commit, "before": under.commit}
     is_due = "standby" in row.shape and row.sent and row.sent[-1]["job"] > result.job
-    if row.shape.get("role") == "writer" and "gate" not in row.shape and result.status in PASSED and not is_due:
+    writes = row.shape.get("role") == "writer" and "gate" not in row.shape
+    if writes and result.status in (("idle",) if row.children else PASSED) and not is_due:
         state.record("adopt", **fields, tree=tree, base=under.base)
     else:  # the node has yet to pass on it
         state.record("adopt", **fields)
@@ -5118,7 +5190,7 @@ class Site:
             goal = render_prompt(node, partial(placeholder, job, code, self)) if "prompt" in node.given else (
                 job.step.scope.vars.get("goal") or (node.inner.vars["goal"] if node.inner else ""))
         return {"node": job.step.row.address, "job": job.number, "key": job.key, "given": code.commit,
-                "base": code.base, "items": items, "goal": goal}
+                "base": code.base, "origin": code.origin, "items": items, "goal": goal}
 
     def checkout_state(self) -> object:
         """Something that differs once a file in the checkout does."""
@@ -5175,17 +5247,26 @@ class Work:
             self.mishap = self.mishap or self.host.aside(publish, self.site.repo, self.step, commit)
 
     def receive_code(self) -> None:
-        bases, sources, repo = self.run.state.bases, self.job.sources, self.site.repo
-        base = max((code.base for code in sources), key=lambda base: (base == bases[-1], bases.index(base)))
-        self.code = Code(self.host.aside(repo.merge, [code.commit for code in sources]), base)
-        self.end.update(given=self.code.commit, base=base, tree=self.host.aside(repo.tree_of, self.code.commit))
+        code = self.code = self.merge(self.job.sources)
+        self.end.update(given=code.commit, base=code.base, tree=self.host.aside(self.site.repo.tree_of, code.commit))
 
-    def pass_on(self, commit: str) -> None:
-        if not commit:
+    def merge(self, codes: Sequence[Code]) -> Code:
+        bases, repo = self.run.state.bases, self.site.repo
+        base = max((code.base for code in codes), key=lambda base: (base == bases[-1], bases.index(base)))
+        commit = origin = self.host.aside(repo.merge, [code.commit for code in codes])
+        if any(code.origin for code in codes):
+            with suppress(Refusal):  # they merge only on the newer base
+                origin = self.host.aside(repo.merge, [code.work for code in codes])
+        return Code(commit, base, "" if origin == commit else origin)
+
+    def pass_on(self, code: Code) -> None:
+        if not code.commit:
             return
         repo = self.site.repo
-        tree, base = self.host.aside(lambda: (repo.tree_of(commit), repo.tree_of(base_under(self.step, self.code))))
-        self.end.update(commit=commit, tree=tree, bare=tree == base)
+        tree, base = self.host.aside(lambda: (repo.tree_of(code.commit), repo.tree_of(base_under(self.step, code))))
+        self.end.update(commit=code.commit, base=code.base, tree=tree, bare=tree == base)
+        if code.origin:
+            self.end["origin"] = code.origin
 
     def record(self) -> None:
         job, end, capture, state = self.job, self.end, self.capture, self.run.state
@@ -5205,8 +5286,6 @@ class Work:
             end["started"] = began["time"]
         if stamp := steady_stamp(job, end):
             end["stamp"] = stamp
-            if (last := self.step.row.last_pass) and last.stamp == stamp and last.commit != end.get("commit", ""):
-                end["origin"] = last.origin or last.commit
         if self.node.out and end["status"] == "ok":
             try:
                 self.run.store.hand_over(self.node.out, self.run.file(self.address, job.number))
@@ -5310,7 +5389,7 @@ class Work:
 class Idle(Work):
     def do(self) -> None:
         self.end["status"] = "idle"
-        self.pass_on(self.code.commit)
+        self.pass_on(self.code)
 
 
 class Question(Work):
@@ -5342,7 +5421,7 @@ class Question(Work):
         if name:
             self.take_exit(exits[name])
         if self.end["status"] == "ok":
-            self.pass_on(self.code.commit)
+            self.pass_on(self.code)
 
 
 class Attempt(Work):
@@ -5368,7 +5447,8 @@ class Attempt(Work):
             goal = step.item or step.scope.vars.get("goal") or "work of a geng node"
             message = printable(shorten(f"{self.address}: {goal}", 72))
             worktree = site.repo.worktree(step.lane)
-            self.pass_on(self.host.aside(worktree.conclude, step, self.code.commit, message))
+            commit = self.host.aside(worktree.conclude, step, self.code.commit, message)
+            self.pass_on(self.code if commit == self.code.commit else Code(commit, self.code.base))
 
     def run_command(self, command: Command) -> None:
         node, end, run = self.node, self.end, self.run
@@ -5457,15 +5537,14 @@ class Join(Work):
             self.end.update(name=result.name, exit=self.step.scope.graph.exits.get(result.name, result.exit))
 
     def join_code(self, parts: Sequence[Step]) -> None:
-        repo, start = self.site.repo, self.code
-        codes = [code for part in parts for code in part.code] or [start]
-        commit = self.host.aside(repo.merge, [code.commit for code in codes])
-        if moved := next((code.base for code in codes if code.base != start.base), ""):  # a gate merged a newer base
-            self.code = Code(self.host.aside(repo.merge, [start.commit, moved]), moved)
-            self.end["base"] = moved
+        start = self.code
+        code = self.merge([*self.job.by_hand, *(code for part in parts for code in part.code)] or [start])
+        if code.base != start.base:  # a gate has merged a newer base in
+            self.code = self.merge([start, Code(code.base, code.base)])
         if self.node.has_policy and not self.node.each:
-            self.host.aside(self.check_policy, commit, hand_commits(self.step))
-        self.pass_on(commit)
+            worked = bool(code.origin) and code.origin != start.work
+            self.host.aside(self.check_policy, code.commit, hand_commits(self.step), worked)
+        self.pass_on(code)
 
     def hand_work(self, by_hand: Sequence[Event], commit: str) -> list[Event]:
         """Those of a person's commits that were added inside this group, and that `commit` builds on."""
@@ -5473,15 +5552,18 @@ class Join(Work):
         return [each for each in by_hand
                 if repo.holds(commit, each["commit"]) and not repo.holds(self.code.commit, each["commit"])]
 
-    def check_policy(self, commit: str, by_hand: Sequence[Event]) -> None:
-        """Hold all that a sub-graph did to `writes` and `must_change`, but not a file as a person left it."""
+    def check_policy(self, commit: str, by_hand: Sequence[Event], worked: bool) -> None:
+        """Hold all that a sub-graph did to `writes` and `must_change`, but not a file as a person left it.
+
+        `worked`: it did change its code, though a newer base may hold that change by now.
+        """
         repo, start = self.site.repo, self.code.commit
         changes = {path: entry[-1] for path, entry in repo.diff(start, commit).items()}
         exempt: set[str] = set()
         for each in self.hand_work(by_hand, commit):
             since = repo.diff(repo.merge([each["commit"], start]), commit)
             exempt |= repo.diff(each["before"], each["commit"]).keys() - since.keys()
-        if not changes or changes.keys() - exempt:
+        if not (changes or worked) or changes.keys() - exempt:
             check_changes(self.step, {path: letter for path, letter in changes.items() if path not in exempt})
 
     def choose_best(self, candidates: Sequence[Step]) -> Step:

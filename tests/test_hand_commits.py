@@ -13,6 +13,12 @@ nodes.impl = { isolate = true, run = "echo bad > f" }
 nodes.fix = { needs = "impl", standby = true, max_rounds = 1, run = "tally; echo try >> f" }
 nodes.test = { needs = "fix", gate = true, run = "grep -q good f", on.fail = "fix" }
 """
+MERGED = """
+nodes.api = { isolate = true, run = "tally; touch api" }
+nodes.ui = { isolate = true, run = "tally; touch ui" }
+nodes.lint = { needs = ["api", "ui"], gate = true, run = "true" }
+nodes.test = { needs = ["ui", "api"], gate = true, run = "tally; grep -q good f" }
+"""
 
 
 @posix_only
@@ -49,13 +55,40 @@ class ThroughTheGates(HandCommits):
         self.assert_caught("review", "test", "ui_test")
 
     def test_from_one_of_two_gates_over_the_same_merge(self):
-        self.project("""
-            nodes.api = { isolate = true, run = "tally; touch api" }
-            nodes.ui = { isolate = true, run = "tally; touch ui" }
-            nodes.lint = { needs = ["api", "ui"], gate = true, run = "true" }
-            nodes.test = { needs = ["ui", "api"], gate = true, run = "tally; grep -q good f" }
-        """)
+        self.project(MERGED)
         self.assert_caught("lint", "test")
+
+    def test_and_again_when_that_gate_is_redone(self):
+        self.project(MERGED)
+        self.assert_caught("lint", "test")
+        self.assertEqual(self.resume("--redo", "test", code=1), ["test"])
+
+    def test_and_again_when_another_of_its_needs_runs_again(self):
+        self.project(MERGED.replace('["ui", "api"]', '["ui", "api", "data"]') + 'nodes.data.run = "true"')
+        self.assert_caught("lint", "test")
+        self.assertEqual(self.resume("--redo", "data", code=1), ["test"])
+
+    def test_to_a_gate_over_the_same_merge_that_has_not_run_yet(self):
+        self.project(MERGED)
+        self.go("--only", "lint")
+        self.by_hand("lint", {"f": "broken\n"})
+        self.assertEqual(self.resume(code=1), ["test"])
+
+    def test_from_a_second_commit_on_the_same_merge(self):
+        self.project(MERGED)
+        self.assert_caught("lint", "test")
+        commit = self.by_hand("lint", {"f": "good again\n"})
+        self.assertEqual([self.resume(), self.git("rev-parse", "geng/test")], [["test"], commit])
+
+    def test_from_the_first_gate_of_a_failed_sub_graph_that_could_write(self):
+        self.project(CHECKED + 'nodes.ci = { needs = "test", graph = "inner.toml" }', """
+            nodes.lint = { gate = true, run = "true" }
+            nodes.fix = { needs = "lint", standby = true, isolate = true, max_rounds = 0, run = "true" }
+            nodes.last = { needs = "fix", gate = true, run = "grep -q broken f", on.fail = "fix" }
+        """)
+        self.go(code=1)
+        self.by_hand("ci.lint", {"f": "broken\n"})
+        self.assertEqual(self.resume(code=1), ["test"])
 
     def test_from_a_later_gate_that_has_its_own_worktree(self):
         self.project(CHECKED + 'nodes.build = { needs = "test", gate = true, isolate = true, run = "true" }')
@@ -110,6 +143,38 @@ class InTheResult(HandCommits):
         commit = self.by_hand("try", {"mine": "line\n" * 9})
         self.resume()
         self.assertEqual(self.git("rev-parse", "geng/try"), commit)
+
+    def test_of_a_contest_that_a_new_base_has_failed(self):
+        self.project('nodes.try = { each = ["a", "b"], join = "best", graph = "inner.toml", prompt = "{item}" }')
+        self.go()
+        self.commit({"f": "bad\n"})
+        self.resume(code=1)
+        self.git("update-ref", "refs/heads/geng/try", self.git(
+            "commit-tree", "geng/try^{tree}", "-pgeng/try", "-pmain", "-m", "Keep the good f"))
+        self.resume()
+        self.assertEqual(self.files("geng/try"), [".gitignore", "a", "f"])
+
+    def test_that_a_node_ships_from_the_branch_of_a_list(self):
+        self.project("""
+            nodes.all = { each = ["a", "b"], isolate = true, run = "touch {item}" }
+            nodes.test = { needs = "all", gate = true, run = "test -e mine" }
+            nodes.ship = { needs = ["all", "test"], run = "git merge -q {all_branch}" }
+        """)
+        self.go(code=1)
+        self.by_hand("all", {"mine": "1"})
+        self.resume()
+        self.assertEqual(self.files("main"), [".gitignore", "a", "b", "f", "mine"])
+
+    def test_that_a_node_ships_from_the_branches_of_the_writers(self):
+        self.project(MERGED + """
+nodes.ok = { needs = "test", agent = "human", prompt = "?" }
+nodes.ship = { needs = ["api", "ui", "ok"], run = "git merge -q {api_branch} {ui_branch}" }
+""")
+        self.go(code=75)
+        self.by_hand("test", {"mine": "1"})
+        self.resume(code=75)
+        self.geng("approve", "graph.toml", "--resume")
+        self.assertIn("mine", self.files("main"))
 
     def test_when_a_round_is_due(self):
         self.project("budget.runs = 2" + LOOP)

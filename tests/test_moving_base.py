@@ -72,6 +72,37 @@ class MovingBase(ShellStory):
         self.commit({"f": "good again\n"})
         self.assertEqual(self.resume(), [])
 
+    def test_and_when_the_gate_of_its_first_step_is_redone(self):
+        self.project('nodes.steps = { each = ["a", "b"], join = "chain", graph = "inner.toml", prompt = "{item}" }')
+        self.commit({"other": "1"})
+        self.resume()
+        self.assertEqual(self.resume("--redo", "steps/1/test"), [])
+
+    def test_a_list_below_a_rechecked_gate_runs_only_its_new_item(self):
+        self.project(STEP.replace("{goal}", "first") + """
+nodes.plan = { needs = "test", writes = [], run = "printf '%s\\\\n' a b" }
+nodes.steps = { needs = "plan", each = "plan", join = "chain", graph = "inner.toml", prompt = "{item}" }
+""")
+        self.commit({"other": "1"})
+        self.resume()
+        self.edit("a b", "a b c")
+        self.assertEqual(self.resume(), ["steps/3/impl"])
+        self.assertEqual(self.files("geng/steps"), [".gitignore", "a", "b", "c", "f", "first", "other"])
+
+    def test_a_race_whose_winner_now_fails_goes_to_the_next(self):
+        self.project("""
+            settings.max_parallel = 1
+            nodes.try = { each = ["a", "b"], join = "first", graph = "inner.toml", prompt = "{item}" }
+        """)
+        self.commit({"a": "in the way"})
+        self.resume()
+        self.assertIn("b", self.files("geng/try"))
+
+    def test_a_sub_graph_that_must_change_stays_green_once_it_is_merged(self):
+        self.project('nodes.step = { graph = "inner.toml", prompt = "a", must_change = true }')
+        self.git("merge", "-q", "geng/step")
+        self.assertEqual(self.resume(), [])
+
     def test_a_loser_that_now_fails_changes_nothing_below(self):
         self.project("""
             nodes.try = { each = ["a", "b"], join = "best", graph = "inner.toml", prompt = "{item}" }
