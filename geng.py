@@ -5542,7 +5542,7 @@ class Join(Work):
         if code.base != start.base:  # a gate has merged a newer base in
             self.code = self.merge([start, Code(code.base, code.base)])
         if self.node.has_policy and not self.node.each:
-            worked = bool(code.origin) and code.origin != start.work
+            worked = bool(self.host.aside(self.site.repo.diff, start.work, code.work))
             self.host.aside(self.check_policy, code.commit, hand_commits(self.step), worked)
         self.pass_on(code)
 
