@@ -3720,6 +3720,11 @@ KIT = HERE.with_name("geng_kit") if HERE.with_name("geng_kit").is_dir() else HER
 encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
+def clock() -> float:
+    """The time, as the journal gives it."""
+    return int(time.time() * 10_000) / 10_000
+
+
 def read_bytes(path: str | Path, most: int = -1, *, from_end: bool = False) -> bytes:
     """Up to `most` bytes of a file; none if it does not exist."""
     try:
@@ -4170,7 +4175,7 @@ class Run:
             file = {"sha": hash_file(path)}
             text = re.sub(rf"(?s)\n*{re.escape(OBJECTIONS)}.*?-->", "", text)
             text = "\n\n".join([text.rstrip("\n"), message]) if message else text
-        self.state.time = time.time()
+        self.state.time = clock()
         self.state.record("answer", node=row.address, question=question.question, name=name, message=message,
                           text=text if text.endswith("\n") or not text else text + "\n", **file)
 
@@ -5291,7 +5296,7 @@ class Work:
                 self.run.store.hand_over(self.node.out, self.run.file(self.address, job.number))
             except OSError as error:
                 self.mishap = f"the `out` file of {self.address} cannot be written: {error.strerror}: {self.node.out}"
-        state.time = round(time.time(), 4)
+        state.time = clock()
         state.record("end", **end)
 
     def describe_failure(self) -> None:
@@ -5623,7 +5628,7 @@ def publish(repo: Repo, step: Step, commit: str) -> str:
 # ======================================================================================================================
 
 TICK = 0.1  # seconds between looks at the clock
-BREATH = 0.01  # news that follows other news this closely is told in one go
+BREATH = 0.05  # news that follows other news this closely is told in one go
 
 
 class Narrator:
@@ -5670,7 +5675,7 @@ class Narrator:
 
 
 class Chore:
-    """Something to do at a tick, with a `rest` before each time. It gets at most a fiftieth of the run's time."""
+    """Something to do at a tick, with a `rest` before each time. It gets at most 0.5% of the run's time."""
 
     def __init__(self, do: Callable[[], None], rest: float) -> None:
         self.do, self.rest, self.due = do, rest, time.monotonic() + rest
@@ -5679,7 +5684,7 @@ class Chore:
         if now >= self.due:
             began = time.monotonic()
             self.do()
-            self.due = now + max(min(50 * (time.monotonic() - began), 30), self.rest)  # Ctrl-Z can stretch one
+            self.due = now + max(min(200 * (time.monotonic() - began), 30), self.rest)  # Ctrl-Z can stretch one
 
 
 class Runner:
@@ -5702,9 +5707,9 @@ class Runner:
         self.signals_seen = 0
         self.finished: set[str] = set()  # tokens of jobs whose processes may have left others behind
         self.alarm = self.woke = self.heard = self.told = 0.0
-        self.synced = 0
+        self.synced = self.stated = 0  # how many events were on disk, and in `state.json`
         self.narrator = Narrator(site, schedule, console)
-        self.chores = [Chore(self.sweep, 0.25), Chore(self.sync, 0.25)]
+        self.chores = [Chore(chore, 0.25) for chore in (self.sweep, self.sync, self.write_state)]
         if console.live:
             self.chores.append(Chore(lambda: self.narrator.draw(self.running()), TICK / 2))
         self.branches = site.repo.branches() if site.maybe_repo and self.state.results else {}
@@ -5815,7 +5820,7 @@ class Runner:
         schedule, self.hired = self.schedule, False
         while True:
             self.heed_signals()
-            self.state.time = round(time.time(), 4)
+            self.state.time = clock()
             job = schedule.next_job()
             if schedule.kept or schedule.unwanted:
                 self.follow_schedule()
@@ -5948,7 +5953,7 @@ class Runner:
         """Journal a process: to find it after a crash, and to count its time."""
         started = work.step.row.started
         if started and (started.get("pid") != child.pid or time.time() - self.heard > 10):
-            self.heard = self.state.time = round(time.time(), 4)
+            self.heard = self.state.time = clock()
             self.state.record("alive", node=work.address, pid=child.pid, birth=birth(child.pid))
 
     def sweep(self) -> None:
@@ -5958,7 +5963,7 @@ class Runner:
             signal_trees(tokens.__contains__, (), hard=True)
 
     def sync(self) -> None:
-        """Events reach the disk in groups, and nothing waits for that. `state.json` follows them."""
+        """Events reach the disk in groups, and nothing waits for that."""
         def flush() -> None:
             with suppress(OSError):
                 self.aside(os.fsync, self.run.fd)
@@ -5967,6 +5972,10 @@ class Runner:
             self.synced = self.run.appended
             with suppress(RuntimeError):  # out of threads
                 self.in_thread(flush)
+
+    def write_state(self) -> None:
+        if self.run.appended != self.stated and self.state.has_worked:
+            self.stated = self.run.appended
             self.run.write_state()
 
     def report(self) -> None:
@@ -6082,7 +6091,7 @@ class Session:
         """Record the start of the session, and whatever has changed since the last one."""
         state, repo, graph = self.run.state, self.repo, self.graph
         count_killed(self.run)
-        state.time = round(time.time(), 4)
+        state.time = clock()
         if not state.header:
             state.record("run", format=FORMAT, run=self.run.id, spec=os.path.basename(self.store.spec),
                          name=self.store.name, geng=__version__)
