@@ -5774,7 +5774,10 @@ class Runner:
                 if self.failure or not self.works:
                     self.wake_by(0)
 
-        threading.Thread(target=take_turn, daemon=True).start()
+        try:
+            threading.Thread(target=take_turn, daemon=True).start()
+        except RuntimeError:
+            raise OSError(errno.EAGAIN, "the limits on memory or processes leave no room for a thread") from None
 
     def aside(self, function: Callable[..., T], *args: Any) -> T:
         """Call something that blocks, and let other threads have the turn until it returns."""
@@ -5796,7 +5799,7 @@ class Runner:
         if self.schedule.news:
             self.wake_by(self.told + BREATH)
         if self.schedule.has_more and not self.hired:
-            with suppress(RuntimeError) if self.works else nullcontext():  # out of threads: make do with these
+            with suppress(OSError) if self.works else nullcontext():  # make do with the threads that there are
                 self.in_thread(self.serve)
                 self.hired = True
 
@@ -5970,7 +5973,7 @@ class Runner:
 
         if self.run.appended != self.synced and self.state.has_worked:
             self.synced = self.run.appended
-            with suppress(RuntimeError):  # out of threads
+            with suppress(OSError):
                 self.in_thread(flush)
 
     def write_state(self) -> None:

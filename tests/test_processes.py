@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 from shell_story import SPEC, ShellStory, alive, line_about, outcomes
 from support import COMMAND, PATIENCE, linux_only, posix_only
@@ -51,6 +52,17 @@ class Timeouts(ShellStory):
     def test_nor_does_printing_without_a_pause(self):
         self.spec('nodes.a = { run = "while :; do echo more; done", timeout = 0.3 }')
         self.assertIn("exit=124", line_about("a", self.go(code=1)))
+
+    def test_a_node_that_ends_while_geng_is_suspended_has_not_timed_out(self):
+        self.spec("".join(f'nodes.n{n} = {{ run = "hold", timeout = 3 }}\n' for n in range(4)))
+        runner = self.start("run", SPEC)
+        pids = [self.holding(f"n{n}") for n in range(4)]
+        runner.send_signal(signal.SIGSTOP)
+        self.release()
+        self.wait_for(lambda: not any(map(alive, pids)))
+        time.sleep(3)
+        runner.send_signal(signal.SIGCONT)
+        self.assertIn("4/4 ok", self.finish(runner))
 
 
 @posix_only
@@ -116,6 +128,21 @@ class Signals(ShellStory):
         self.wait_for(self.outside / "ran")
         runner.send_signal(signal.SIGINT)
         self.finish(runner, code=130)
+
+    def test_a_git_that_ctrl_c_reaches_before_it_has_begun_is_started_again(self):
+        self.repo({SPEC: 'nodes.a = { run = "touch made", isolate = true }'})
+        self.script(self.outside / "bin" / "git", f"""case "$*" in *commit-tree*)
+            mkdir "$OUTSIDE/once" && exec {sys.executable} -c \
+                'import signal; signal.signal(2, signal.SIG_DFL); signal.raise_signal(2)'; esac
+            exec {shutil.which("git")} "$@"
+        """)
+        self.go()
+        self.assertEqual([(self.outside / "once").exists(), self.files("geng/a")], [True, [SPEC, "made"]])
+
+    def test_a_parent_that_ignores_its_children_costs_no_exit_code(self):
+        self.spec('nodes.a = { run = "exit 3" }')
+        runner = self.start("run", SPEC, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+        self.assertIn("FAIL a exit=3", self.finish(runner, code=1))
 
     def test_a_node_starts_with_ordinary_signals(self):
         self.spec('nodes.a = { run = "(yes; echo $? >&3) 3>status | head -1" }')
@@ -325,6 +352,17 @@ class Scarcity(ShellStory):
         self.spec("".join(f'nodes.n{n} = {{ run = "sleep 0.1; tally" }}\n' for n in range(30)))
         self.limited("-n 32", "--jobs", "30")
         self.assertIn("30/30 ok", self.go("--resume", "--jobs", 30))
+
+    @linux_only
+    def test_room_for_one_thread_is_enough(self):
+        self.spec("".join(f'nodes.n{n} = {{ run = "sleep 0.05" }}\n' for n in range(10)))
+        self.assertIn("10/10 ok", self.limited("-s 1000000; ulimit -v 1900000").stdout)
+
+    @linux_only
+    def test_room_for_none_gets_a_plain_message(self):
+        self.spec('nodes.a = { run = "tally" }')
+        self.assertIn("no room for a thread", self.limited("-s 1000000; ulimit -v 900000").stderr)
+        self.assertEqual(self.resume(), ["a"])
 
     def test_a_state_folder_that_cannot_be_made(self):
         self.spec('nodes.a = { run = "tally" }')

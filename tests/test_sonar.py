@@ -83,6 +83,10 @@ class Sonar(Case):
         self.server.before = {"ce/submit": [None]}
         self.refused(code=75, saying="the scanner cannot reach SonarQube")
 
+    def test_a_token_that_the_scanner_is_refused_with_is_no_finding(self):
+        self.server.before = {"ce/submit": [error(401, "")]}
+        self.refused(code=2, saying="SonarQube refused the token")
+
     def test_a_failed_scan_or_analysis_is_never_judged_by_an_older_one(self):
         self.geng("sonar")
         self.write(".scannerwork/report-task.txt", "projectKey=widgets\nceTaskId=0\n")
