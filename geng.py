@@ -3413,9 +3413,9 @@ if sys.platform != "win32":
         return True
 
     def slot_limit() -> int:
-        """How many nodes the limit on open files has room for."""
-        files = os.sysconf("SC_OPEN_MAX")
-        return max((files - 16) // 7, 1) if files > 0 else MAX_NODES
+        """How many nodes the limits on open files and on processes, which counts threads too, have room for."""
+        limits = ((os.sysconf("SC_OPEN_MAX"), 7), (os.sysconf("SC_CHILD_MAX"), 4))
+        return min((max((limit - 16) // each, 1) for limit, each in limits if limit > 0), default=MAX_NODES)
 
     def read_proc(pid: int, name: str) -> bytes:
         try:
@@ -3507,13 +3507,20 @@ if sys.platform != "win32":
     def wait_for(child: Child, feed: Feed) -> None:
         """Feed on a child's output until it ends, and then end its group.
 
-        Its pipes close when it ends, unless it has left a process behind. For that case it is asked after as well.
+        Its pipes close when it ends, unless it has left a process behind. To see that case, Linux has a descriptor
+        for a process's end, which a quick one is spared; elsewhere the child is asked after every 10 ms.
         """
-        pipes, poll, patience, ended = child.handle, select.poll(), 10, 0
+        pipes, poll, pidfd, ended = child.handle, select.poll(), 0, 0
         for fd in pipes:
             poll.register(fd, select.POLLIN)
         while not ended:
-            for fd, events in poll.poll(patience):
+            ready = poll.poll(None if pidfd else 10)
+            if not ready and sys.platform == "linux":
+                with suppress(OSError, AttributeError):  # an old kernel, or a Python that was built for one
+                    poll.register(pidfd := os.pidfd_open(child.pid), select.POLLIN)
+            for fd, events in ready:
+                if fd == pidfd:
+                    continue
                 if events & select.POLLIN and (data := os.read(fd, 1 << 16)):
                     feed(pipes[fd], data)
                 else:
@@ -3521,9 +3528,10 @@ if sys.platform != "win32":
                     os.close(fd)
                     del pipes[fd]
             ended, status = os.waitpid(child.pid, os.WNOHANG if pipes else 0)
-            patience = min(patience + 1, 100)
         code = os.waitstatus_to_exitcode(status)
         child.exit = code if code >= 0 else 128 - code
+        if pidfd:
+            os.close(pidfd)
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
         for fd, stream in pipes.items():
@@ -3656,10 +3664,20 @@ def start_child(child: Child) -> None:
             spawn(child)
 
 
+def has_ended(child: Child) -> bool:
+    """The system is asked, since the child's own thread may not have seen it yet, as after Ctrl-Z."""
+    if child.exit is not None or not child.pid:
+        return child.exit is not None
+    if sys.platform == "linux":
+        with suppress(ChildProcessError):
+            return bool(os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+    return not birth(child.pid)
+
+
 def stop_children(children: Iterable[Child], *, hard: bool) -> None:
     """Signal the trees of the children that run, and keep the others from starting. One that has ended stays so."""
+    running = [child for child in children if not has_ended(child)]
     with STARTING:
-        running = [child for child in children if child.exit is None]
         for child in running:
             child.unwanted = True
     if started := [child for child in running if child.pid]:
@@ -3738,11 +3756,14 @@ def read_bytes(path: str | Path, most: int = -1, *, from_end: bool = False) -> b
 
 def create(path: str) -> int:
     """Open an empty file for writing, and make its folder if a node has removed that."""
-    try:
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | BINARY, 0o666)
-    except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | BINARY, 0o666)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | BINARY
+    for _ in range(20):  # it may be removing it still
+        try:
+            return os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            with suppress(FileExistsError, FileNotFoundError):
+                os.makedirs(os.path.dirname(path))
+    return os.open(path, flags, 0o666)
 
 
 def write_all(fd: int, data: bytes) -> None:
@@ -5466,12 +5487,10 @@ class Attempt(Work):
             end["command"] = quote_words(command.shown)[:2000]
         try:
             code = self.execute(command, stdin, self.capture.feed)
-        finally:
-            reply = read_reply(node.program, self.capture)
-            error = reply.pop("error", "")
-            if reply:
-                end["usage"] = reply
-        if error:
+        except (Refusal, Stopped):
+            self.take_reply()  # what it has spent stays spent
+            raise
+        if error := self.take_reply():
             end["note"] = shorten(error, 500)
             if code in node.ok_codes:
                 raise Refusal(end["note"])
@@ -5479,6 +5498,14 @@ class Attempt(Work):
             ending = read_bytes(run.file(self.address, self.job.number), 65536, from_end=True)
             code = parse_verdict(edge_text(ending), node.verdicts) or code
         self.take_exit(code)
+
+    def take_reply(self) -> str:
+        """Note the usage that the process reports. Returns the error that it reports, if any."""
+        reply = read_reply(self.node.program, self.capture)
+        error: str = reply.pop("error", "")
+        if reply:
+            self.end["usage"] = reply
+        return error
 
     def note_dirt(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
         repo, rows = self.site.repo, self.run.state.rows.values()
@@ -5547,8 +5574,7 @@ class Join(Work):
         if code.base != start.base:  # a gate has merged a newer base in
             self.code = self.merge([start, Code(code.base, code.base)])
         if self.node.has_policy and not self.node.each:
-            worked = bool(self.host.aside(self.site.repo.diff, start.work, code.work))
-            self.host.aside(self.check_policy, code.commit, hand_commits(self.step), worked)
+            self.host.aside(self.check_policy, start, code, hand_commits(self.step))
         self.pass_on(code)
 
     def hand_work(self, by_hand: Sequence[Event], commit: str) -> list[Event]:
@@ -5557,18 +5583,17 @@ class Join(Work):
         return [each for each in by_hand
                 if repo.holds(commit, each["commit"]) and not repo.holds(self.code.commit, each["commit"])]
 
-    def check_policy(self, commit: str, by_hand: Sequence[Event], worked: bool) -> None:
-        """Hold all that a sub-graph did to `writes` and `must_change`, but not a file as a person left it.
-
-        `worked`: it did change its code, though a newer base may hold that change by now.
-        """
-        repo, start = self.site.repo, self.code.commit
+    def check_policy(self, given: Code, made: Code, by_hand: Sequence[Event]) -> None:
+        """Hold all that a sub-graph did to `writes` and `must_change`, but not a file as a person left it."""
+        repo, start, commit = self.site.repo, self.code.commit, made.commit
         changes = {path: entry[-1] for path, entry in repo.diff(start, commit).items()}
+        if not changes and repo.diff(given.work, made.work):  # the base has taken its work in since
+            return
         exempt: set[str] = set()
         for each in self.hand_work(by_hand, commit):
             since = repo.diff(repo.merge([each["commit"], start]), commit)
             exempt |= repo.diff(each["before"], each["commit"]).keys() - since.keys()
-        if not (changes or worked) or changes.keys() - exempt:
+        if not changes or changes.keys() - exempt:
             check_changes(self.step, {path: letter for path, letter in changes.items() if path not in exempt})
 
     def choose_best(self, candidates: Sequence[Step]) -> Step:
@@ -5706,7 +5731,7 @@ class Runner:
         self.signals: list[int] = []
         self.signals_seen = 0
         self.finished: set[str] = set()  # tokens of jobs whose processes may have left others behind
-        self.alarm = self.woke = self.heard = self.told = 0.0
+        self.alarm = self.heard = self.told = 0.0
         self.synced = self.stated = 0  # how many events were on disk, and in `state.json`
         self.narrator = Narrator(site, schedule, console)
         self.chores = [Chore(chore, 0.25) for chore in (self.sweep, self.sync, self.write_state)]
@@ -5718,7 +5743,7 @@ class Runner:
 
     def drive(self) -> None:
         """Run until nothing is left to do. Whatever goes wrong, no process outlives this call."""
-        home, self.woke = os.getcwd(), time.monotonic()
+        home = os.getcwd()
         handlers = {number: signal.signal(number, self.on_signal) for number in STOP_SIGNALS
                     if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT}
         with self.turn:
@@ -5739,11 +5764,8 @@ class Runner:
 
     def supervise(self) -> bool:
         """What the main thread does whenever it wakes. False when there is nothing more to wait for."""
-        if time.monotonic() - self.woke > 1:  # after Ctrl-Z, a process that has ended meanwhile must not time out
-            self.aside(time.sleep, TICK)
         self.heed_signals()
-        self.woke = now = time.monotonic()
-        if now >= self.alarm:
+        if (now := time.monotonic()) >= self.alarm:
             self.tick(now)
         self.report()
         return bool(self.works or self.schedule.has_more or (self.console.paused and not self.signals))
@@ -5792,6 +5814,8 @@ class Runner:
 
     def hand_on(self) -> None:
         """Before giving up the turn: journal what has happened, and see that others do what is left."""
+        if self.failure:
+            raise Breakdown
         try:
             self.run.save()
         except OSError as error:
@@ -5863,6 +5887,11 @@ class Runner:
             self.set_deadline(work, work.node.timeout)
         try:
             self.aside(work.watch, child, feed, self.on_start)
+            # A shutdown signals geng and its nodes at once, and the main thread may hear of it after a node has ended.
+            if (took := time.monotonic() - work.since) > TICK:
+                self.aside(time.sleep, min(0.001 + took / 1000, TICK))
+            if self.signals and self.signals[0] != signal.SIGINT:
+                child.unwanted = True
             if not os.access(self.run.store.home + "/.lock", os.F_OK):
                 self.recover_store(work)
         except OSError as error:
@@ -5924,7 +5953,7 @@ class Runner:
             self.finish(work)  # its pause is over
         elif work.child.unwanted:
             stop_children([work.child], hard=True)
-        elif work.child.exit is None:
+        elif not has_ended(work.child):
             work.timed_out = True
             self.cancel([work])
 
@@ -5996,7 +6025,10 @@ class Runner:
             if (step := self.questions.popleft()).row.status == "waiting":  # or else a round has withdrawn it
                 self.console.show([])
                 self.console.paused = True
-                self.in_thread(partial(self.put_question, step, step.row.result))
+                try:
+                    self.in_thread(partial(self.put_question, step, step.row.result))
+                except OSError:  # it can be answered with `approve`
+                    self.console.paused = False
 
     def put_question(self, step: Step, asked: Result | None) -> None:
         answer = None

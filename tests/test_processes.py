@@ -111,6 +111,19 @@ class Signals(ShellStory):
         self.release()
         self.assertEqual(self.resume(), ["a"])
 
+    def test_nor_is_one_that_a_shutdown_reaches_together_with_geng(self):
+        self.spec("""nodes.a = { run = "trap 'exit 0' TERM; hold & wait" }""")
+        runner = self.begin()
+        node = os.getpgid(self.holding("a"))
+        runner.send_signal(signal.SIGSTOP)  # so that the node is sure to end first
+        time.sleep(0.2)
+        runner.send_signal(signal.SIGTERM)
+        os.killpg(node, signal.SIGTERM)
+        self.wait_for(lambda: not alive(node))
+        runner.send_signal(signal.SIGCONT)
+        self.finish(runner, code=143)
+        self.assertEqual(self.state()["a"]["status"], "stopped")
+
     def test_a_second_ctrl_c_kills(self):
         self.spec("""[nodes.a]\nrun = '''trap 'touch "$OUTSIDE/asked"' INT TERM
             (trap '' INT TERM; hold) & while [ -d "$OUTSIDE" ]; do sleep 0.02; done'''""")
@@ -335,6 +348,16 @@ class Scarcity(ShellStory):
         self.assertIn("too large", done.stdout + done.stderr)
         self.assertEqual(self.resume(), ["b"])
         self.assertEqual(len(self.out("b")), 300_000)
+
+    def test_nor_does_it_spare_the_launchers_stop_or_let_another_node_start(self):
+        self.spec("""
+            launchers.far = { argv = ["env"], stop = ["tally", "stop"] }
+            agents.cli = { argv = ["sh", "-c"], via = "far", reply.text = "text" }
+            nodes.a.prompt = "echo '{{\\"text\\": \\"hi\\"}}'; head -c 300000 /dev/zero >&2; hold"
+            nodes.b.run = "tally"
+        """)
+        self.assertIn("too large", self.limited("-f 100", "--jobs", "1").stderr)
+        self.assertEqual(self.ran(), ["stop"])
 
     def test_a_journal_that_cannot_grow_stops_the_run_and_resumes(self):
         self.spec("settings.max_parallel = 1\n" + "".join(f'nodes.n{n} = {{ run = "tally" }}\n' for n in range(100)))
