@@ -1382,6 +1382,11 @@ class Result(NamedTuple):
     question: str = ""  # the hash that an answer is bound to
     crc: int = 0  # as on every line of the journal: see `seal`
 
+    @property
+    def work(self) -> str:
+        """See `Code`."""
+        return self.origin or self.commit
+
 
 def exit_label(result: Result) -> str:
     return f"exit={result.exit}" + (f" ({result.name})" if result.name else "")
@@ -1639,7 +1644,8 @@ class State:
         row = self.rows[event["node"]]
         row.by_hand, self.adopted[event["commit"]] = [*row.by_hand, event], True
         if row.result and "tree" in event:
-            code = {name: event[name] for name in ("commit", "tree", "base")}
+            code, was = {name: event[name] for name in ("commit", "tree", "base")}, row.result.work
+            row.by_hand = [old | {"share": code["commit"]} if old.get("share") == was else old for old in row.by_hand]
             row.result = row.result._replace(stamp=event["commit"], bare=False, origin="", **code)
             if row.sent:  # should the node take that round again, it starts from here
                 row.sent = [*row.sent[:-1], row.sent[-1] | {"start": [[event["commit"], event["base"]]]}]
@@ -2044,7 +2050,7 @@ def recipe_of(step: Step) -> str:
 def ground_of(step: Step) -> str:
     """The exact upstream results that a step consumes. An item in a worktree knows them only by their commit."""
     if step.item is not None:
-        before = [need.result.origin or need.result.commit or need.stamp if need.result else "" for need in step.needs]
+        before = [need.result.work or need.stamp if need.result else "" for need in step.needs]
         return digest(step.scope.seed, step.item, before or step.scope.base.work)
     return digest(step.scope.seed, [need.stamp for need in step.needs]) if step.needs or step.scope.seed else ""
 
@@ -2084,7 +2090,7 @@ def seed_of(job: Job, opened: Event) -> str:
     _, ground, occasion = job.key.split(".")
     if not node.each:
         return digest(ground, occasion, opened.get("origin") or opened["given"])
-    named = [(name, result and (result.sha, result.exit, result.origin or result.commit))
+    named = [(name, result and (result.sha, result.exit, result.work))
              for name, (need, _) in sorted(node.refs.items()) for result in [step.scope.named[need].result]]
     if node.carries_code:
         return digest(step.scope.seed, occasion, named)
@@ -2236,7 +2242,7 @@ def pass_code(job: Job, result: Result) -> None:
     if job.parts:
         step.shares |= meet(part for part in job.parts if result.winner in (0, part.order + 1))[1]
     step.shares |= {Share(event["time"], Code(event["commit"], event["base"]), event["among"], step.row)
-                    for event in step.row.by_hand if event.get("share") == (result.origin or commit)}
+                    for event in step.row.by_hand if event.get("share") == result.work}
 
 
 def inherit(step: Step) -> None:
@@ -2460,7 +2466,8 @@ class Schedule:
 
     def open(self, job: Job, opened: Event) -> None:
         step, node = job.step, job.step.node
-        seed, base = seed_of(job, opened), Code(opened["given"], opened["base"], opened.get("origin", ""))
+        seed = opened.get("seed") or seed_of(job, opened)
+        base = Code(opened["given"], opened["base"], opened.get("origin", ""))
         if node.inner and not node.each:
             step.inner = Scope(node.inner, job, seed, base, {**node.inner.vars, "goal": opened["goal"]})
             add_nodes(step.inner, node.inner.nodes.values(), self.state.rows, self.options.waves)
@@ -4899,8 +4906,14 @@ def writers_of(row: Row, state: State) -> list[Row]:
     return [each for each in writers if each not in earlier]
 
 
-def can_share(writers: Sequence[Row], state: State) -> bool:
-    """Whether a commit that joins in only where these writers' code meets would get to a gate, and miss no reader."""
+def is_gated(row: Row) -> bool:
+    """Whether a row is sure to put the code that it is given through a gate."""
+    return "role" in row.shape and "standby" not in row.shape and (
+        "gate" in row.shape or any(map(is_gated, row.children)))
+
+
+def can_share(merge: Row, writers: Sequence[Row], state: State) -> bool:
+    """Whether a commit on a row's merge would get to a gate, and to all who name its code, as these writers' shares."""
     def takers(row: Row) -> list[Row]:
         name = row.address.rpartition("/")[2]
         return [*(each for each in row.dependents if name in each.shape.get("sources", ())),
@@ -4908,10 +4921,11 @@ def can_share(writers: Sequence[Row], state: State) -> bool:
 
     holders = Counter(row for writer in writers for row in reach([writer], takers))
     around = reach(writers, lambda row: [row.parent] if row.parent else [])
-    whole = [row for row, count in holders.items() if count == len(writers) and row not in around]
+    onward = reach([merge], takers)
+    gated = (row for row, count in holders.items() if count == len(writers) and row not in around and is_gated(row))
     visited = {row.sibling(name) for row in flatten(state.top) for name in row.shape.get("visits", ())}
     return (all(row.result and row.result.commit and not only_judged(row) for row in writers)
-            and any("gate" in row.shape for row in flatten(whole))
+            and any(row in onward or set(writers_of(row, state)) == set(writers) for row in gated)
             and not any(count < len(writers) and row.address in visited for row, count in holders.items()))
 
 
@@ -4923,12 +4937,12 @@ def commits_by_hand(run: Run, repo: Repo) -> dict[str, tuple[str, Code]]:
             if (commit := result.commit or result.given)}
     found = {address: (head, left[address, tip]) for address in state.rows
              for head, tip in [branches.get(branch_name(run.store.name, address), ("", ""))]
-             if head and head != tip and (address, tip) in left}
+             if head and head != tip and (address, tip) in left and head not in state.adopted}
     for tree in repo.own_worktrees():
         address, commit = tree.marks.get("left_by") or ("", "")
         if (address, commit) in left and tree.is_whole and not tree.is_at(commit) and (head := tree.head()):
             found.setdefault(address, (head, left[address, commit]))
-    return {address: (head, code) for address, (head, code) in found.items() if head not in state.adopted}
+    return found
 
 
 def own_code(row: Row, left: Code) -> Code:
@@ -4936,8 +4950,17 @@ def own_code(row: Row, left: Code) -> Code:
     result = cast(Result, row.result)
     if not result.base:  # a job that was killed has no commit on record
         return left
-    began = row.children and result.status != "idle"
-    return Code(result.given if began else result.origin or result.commit or result.given, result.base)
+    if row.children and result.status != "idle":
+        return Code(result.given, result.base)
+    return Code(result.commit or result.given, result.base, result.origin)
+
+
+def builds_on(repo: Repo, commit: str, left: Code, under: Mapping[Row, Code]) -> bool:
+    """Whether a person's commit extends each writer's code, and their own earlier commits on the same branch."""
+    earlier = {event["commit"] for row in under for event in row.by_hand if "share" in event}
+    return (all(commit != code.commit and (repo.holds(commit, code.commit) or repo.holds(commit, code.work))
+                for code in under.values())
+            and all(repo.holds(commit, each) or not repo.holds(left.commit, each) for each in earlier))
 
 
 def adopt_commits(run: Run, repo: Repo) -> None:
@@ -4947,20 +4970,19 @@ def adopt_commits(run: Run, repo: Repo) -> None:
     """
     state = run.state
     for address, (commit, left) in commits_by_hand(run, repo).items():
+        if commit in state.adopted:
+            continue
         writers = writers_of(state.rows[address], state) if address in state.rows else []
         under = {row: own_code(row, left) for row in writers if row.result}
-        present = {code.commit for code in under.values()}
-        present |= {event["commit"] for row in under for event in row.by_hand if event.get("share") in present}
-        if not under or len(under) < len(writers) or not all(
-                commit != each and repo.holds(commit, each) for each in present):
+        if not under or len(under) < len(writers) or not builds_on(repo, commit, left, under):
             run.store.notes.append(f"your commit {commit[:10]} is not used: it does not build on the present code of "
                                    f"{address}")
             continue
-        shared = len(writers) > 1 and can_share(writers, state)
+        shared = len(writers) > 1 and can_share(state.rows[address], writers, state)
         for row, code in under.items():
             if shared:
                 state.record("adopt", node=row.address, commit=commit, before=left.commit, base=left.base,
-                             share=code.commit, among=len(writers))
+                             share=code.work, among=len(writers))
             else:
                 adopt(state, row, commit, repo.tree_of(commit), code)
         run.store.notes.append(f"your commit {commit[:10]} on {address} is now the {'merged ' * shared}code of "
@@ -5215,8 +5237,9 @@ class Site:
         else:
             goal = render_prompt(node, partial(placeholder, job, code, self)) if "prompt" in node.given else (
                 job.step.scope.vars.get("goal") or (node.inner.vars["goal"] if node.inner else ""))
-        return {"node": job.step.row.address, "job": job.number, "key": job.key, "given": code.commit,
-                "base": code.base, "origin": code.origin, "items": items, "goal": goal}
+        fields = {"node": job.step.row.address, "job": job.number, "key": job.key, "given": code.commit,
+                  "base": code.base, "origin": code.origin, "items": items, "goal": goal}
+        return fields | {"seed": seed_of(job, fields)}  # kept, since a rechecked gate may print something else
 
     def checkout_state(self) -> object:
         """Something that differs once a file in the checkout does."""
@@ -5312,6 +5335,8 @@ class Work:
             end["started"] = began["time"]
         if stamp := steady_stamp(job, end):
             end["stamp"] = stamp
+            if (last := self.step.row.last_pass) and last.stamp == stamp and last.commit != end.get("commit", ""):
+                end["origin"] = last.work  # even of a gate that writes, such as a formatter
         if self.node.out and end["status"] == "ok":
             try:
                 self.run.store.hand_over(self.node.out, self.run.file(self.address, job.number))
@@ -5611,7 +5636,7 @@ class Join(Work):
                 score = self.host.aside(repo.lines_changed, start, result.commit)
             self.capture.note(f"{result.node} scores {score:g}")
             by_hand = self.host.aside(self.hand_work, hand_commits(candidate), result.commit)
-            scores.append((not by_hand, score, candidate.order, candidate))
+            scores.append((not (by_hand or candidate.shares - self.step.shares), score, candidate.order, candidate))
         if not scores:
             raise Refusal("no candidate that passed has changed anything")
         return min(scores)[-1]
@@ -5888,8 +5913,8 @@ class Runner:
         try:
             self.aside(work.watch, child, feed, self.on_start)
             # A shutdown signals geng and its nodes at once, and the main thread may hear of it after a node has ended.
-            if (took := time.monotonic() - work.since) > TICK:
-                self.aside(time.sleep, min(0.001 + took / 1000, TICK))
+            if (took := time.monotonic() - work.since) > 0.02:
+                self.aside(time.sleep, min(0.0003 + took / 1000, TICK))
             if self.signals and self.signals[0] != signal.SIGINT:
                 child.unwanted = True
             if not os.access(self.run.store.home + "/.lock", os.F_OK):

@@ -74,6 +74,14 @@ class ThroughTheGates(HandCommits):
         self.by_hand("lint", {"f": "broken\n"})
         self.assertEqual(self.resume(code=1), ["test"])
 
+    def test_of_each_writer_if_the_gate_over_their_merge_stands_by(self):
+        other = CHECKED.replace("impl", "ui").replace("test", "ui_test").replace("> x", "> y")
+        self.project(CHECKED + other + """
+nodes.review = { needs = ["test", "ui_test"], run = "true", on.fail = "deep" }
+nodes.deep = { needs = "review", standby = true, gate = true, run = "true" }
+""")
+        self.assert_caught("review", "test", "ui_test")
+
     def test_from_a_second_commit_on_the_same_merge(self):
         self.project(MERGED)
         self.assert_caught("lint", "test")
@@ -175,6 +183,30 @@ nodes.ship = { needs = ["api", "ui", "ok"], run = "git merge -q {api_branch} {ui
         self.resume(code=75)
         self.geng("approve", "graph.toml", "--resume")
         self.assertIn("mine", self.files("main"))
+
+    def test_from_the_worktree_of_a_gate_that_failed_an_earlier_one(self):
+        self.project(CHECKED)
+        self.assert_caught("test", "test")
+        self.write(".geng/wt/test/f", "good again\n")
+        self.git("commit", "-qam", "Mend it", cwd=self.dir / ".geng/wt/test")
+        self.resume()
+        self.assertEqual(self.git("show", "geng/test:f"), "good again")
+
+    def test_on_a_merge_and_then_on_one_of_its_writers(self):
+        self.project(MERGED)
+        self.go()
+        self.by_hand("test", {"first": "1"})
+        self.resume()
+        self.by_hand("api", {"second": "1"})
+        self.resume()
+        self.assertEqual(self.files("geng/test"), [".gitignore", "api", "f", "first", "second", "ui"])
+
+    def test_on_a_merge_once_more_after_a_writer_has_started_over(self):
+        self.project(MERGED.replace("grep -q good f", "test -e mine").replace("touch api", "echo $GENG_JOB > api"))
+        for flags in ((), ("--redo", "api")):
+            self.go(*flags, "--jobs", 1, code=1)
+            self.by_hand("lint", {"mine": "1"})
+            self.assertEqual(self.resume(), ["test"])
 
     def test_when_a_round_is_due(self):
         self.project("budget.runs = 2" + LOOP)

@@ -78,6 +78,20 @@ class MovingBase(ShellStory):
         self.resume()
         self.assertEqual(self.resume("--redo", "steps/1/test"), [])
 
+    def test_and_when_its_gates_write(self):
+        self.project('nodes.steps = { each = ["a", "b"], join = "chain", graph = "inner.toml", prompt = "{item}" }',
+                     STEP.replace('run = "grep -q good f"', 'isolate = true, run = "echo tidy >> {goal}"'))
+        self.commit({"other": "1"})
+        self.assertEqual(self.resume(), [])
+
+    def test_items_stand_when_the_gate_that_they_quote_prints_something_else(self):
+        self.project("""
+            nodes.before = { isolate = true, gate = true, run = "ls" }
+            nodes.all = { needs = "before", each = ["a", "b"], isolate = true, run = "tally; echo {before} > {item}" }
+        """)
+        self.commit({"other": "1"})
+        self.assertEqual(self.resume(), [])
+
     def test_a_list_below_a_rechecked_gate_runs_only_its_new_item(self):
         self.project(STEP.replace("{goal}", "first") + """
 nodes.plan = { needs = "test", writes = [], run = "printf '%s\\\\n' a b" }
