@@ -4929,19 +4929,19 @@ def can_share(merge: Row, writers: Sequence[Row], state: State) -> bool:
             and not any(count < len(writers) and row.address in visited for row, count in holders.items()))
 
 
-def commits_by_hand(run: Run, repo: Repo) -> dict[str, tuple[str, Code]]:
-    """By address: where a node's branch, or the worktree that it was last in, has moved to, and from what code."""
+def commits_by_hand(run: Run, repo: Repo) -> list[tuple[str, str, Code]]:
+    """Each node whose branch, or last worktree, has moved: its address, the new commit, and the code left there."""
     state, branches = run.state, repo.branches()
     results = [*state.results.values(), *(row.result for row in state.rows.values() if row.result)]
     left = {(result.node, commit): Code(commit, result.base) for result in results
             if (commit := result.commit or result.given)}
-    found = {address: (head, left[address, tip]) for address in state.rows
+    found = [(address, head, left[address, tip]) for address in state.rows
              for head, tip in [branches.get(branch_name(run.store.name, address), ("", ""))]
-             if head and head != tip and (address, tip) in left and head not in state.adopted}
+             if head and head != tip and (address, tip) in left]
     for tree in repo.own_worktrees():
         address, commit = tree.marks.get("left_by") or ("", "")
         if (address, commit) in left and tree.is_whole and not tree.is_at(commit) and (head := tree.head()):
-            found.setdefault(address, (head, left[address, commit]))
+            found.append((address, head, left[address, commit]))
     return found
 
 
@@ -4969,7 +4969,7 @@ def adopt_commits(run: Run, repo: Repo) -> None:
     On a merge, each writer gets a `Share` of it if that is safe, and the whole of it if not.
     """
     state = run.state
-    for address, (commit, left) in commits_by_hand(run, repo).items():
+    for address, commit, left in dict.fromkeys(commits_by_hand(run, repo)):
         if commit in state.adopted:
             continue
         writers = writers_of(state.rows[address], state) if address in state.rows else []

@@ -204,7 +204,7 @@ nodes.ship = { needs = ["api", "ui", "ok"], run = "git merge -q {api_branch} {ui
     def test_on_a_merge_once_more_after_a_writer_has_started_over(self):
         self.project(MERGED.replace("grep -q good f", "test -e mine").replace("touch api", "echo $GENG_JOB > api"))
         for flags in ((), ("--redo", "api")):
-            self.go(*flags, "--jobs", 1, code=1)
+            self.go(*flags, code=1)
             self.by_hand("lint", {"mine": "1"})
             self.assertEqual(self.resume(), ["test"])
 
