@@ -5753,6 +5753,7 @@ class Runner:
         self.hired = False  # a new thread is on its way to the schedule
         self.failure: BaseException | None = None  # once there is one, the session is over for every thread
         self.works: dict[Work, None] = {}
+        self.admitted: deque[Work] = deque()  # they have a slot, and no thread yet
         self.signals: list[int] = []
         self.signals_seen = 0
         self.finished: set[str] = set()  # tokens of jobs whose processes may have left others behind
@@ -5847,7 +5848,7 @@ class Runner:
             raise self.break_down(error) from None
         if self.schedule.news:
             self.wake_by(self.told + BREATH)
-        if self.schedule.has_more and not self.hired:
+        if (self.admitted or self.schedule.has_more) and not self.hired:
             with suppress(OSError) if self.works else nullcontext():  # make do with the threads that there are
                 self.in_thread(self.serve)
                 self.hired = True
@@ -5869,22 +5870,30 @@ class Runner:
 
     def serve(self) -> None:
         """Do jobs until none can start."""
-        schedule, self.hired = self.schedule, False
+        self.hired = False
+        while work := self.next_work():
+            work.perform()
+            self.finish(work)
+
+    def next_work(self) -> Work | None:
+        """A job for this thread. All free slots are filled at once, so that what starts together is not a race."""
+        schedule = self.schedule
+        self.heed_signals()
         while True:
-            self.heed_signals()
             self.state.time = clock()
             job = schedule.next_job()
             if schedule.kept or schedule.unwanted:
                 self.follow_schedule()
             if not job:
-                return
+                return self.admitted.popleft() if self.admitted else None
             work = WORKS[job.task](job, self.site, self)
             self.works[work] = None
             if job.task is Task.PAUSE:  # which takes no thread
                 self.set_deadline(work, min(0.25 * 2 ** min(job.attempt - 2, 6), 15.0))
+            elif job.slotted:
+                self.admitted.append(work)
             else:
-                work.perform()
-                self.finish(work)
+                return work
 
     def finish(self, work: Work) -> None:
         del self.works[work]

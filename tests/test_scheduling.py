@@ -116,6 +116,11 @@ class Gates(ShellStory):
         self.assertIn("halted: ", self.go(code=1))
         self.assertEqual(self.ran(), [])
 
+    def test_all_that_has_a_slot_beside_a_gate_runs_however_soon_that_fails(self):
+        self.spec('nodes.check = { run = "exit 1", gate = true }\n'
+                  + "".join(f'nodes.n{n}.run = "true"\n' for n in range(15)))
+        self.assertIn("15/16 ok, 1 failed, 0 skipped", self.go("--jobs", 16, code=1))
+
     def test_a_gate_that_passes_on_a_retry_halts_nothing(self):
         self.spec("""
             nodes.check = { run = "test $GENG_ATTEMPT = 2", gate = true, retries = 1 }
