@@ -5762,7 +5762,7 @@ class Runner:
         self.narrator = Narrator(site, schedule, console)
         self.chores = [Chore(chore, 0.25) for chore in (self.sweep, self.sync, self.write_state)]
         if console.live:
-            self.chores.append(Chore(lambda: self.narrator.draw(self.running()), TICK / 2))
+            self.chores.append(Chore(self.draw, TICK / 2))
         self.branches = site.repo.branches() if site.maybe_repo and self.state.results else {}
         self.asks = sys.stdin.isatty() and sys.stdout.isatty()
         self.questions: deque[Step] = deque()
@@ -5782,6 +5782,8 @@ class Runner:
                 self.failure = Breakdown()
                 self.end_processes()
                 self.console.paused = False
+                with suppress(OSError):
+                    self.narrator.tell()
                 self.console.show([])
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
@@ -6063,6 +6065,10 @@ class Runner:
                     self.in_thread(partial(self.put_question, step, step.row.result))
                 except OSError:  # it can be answered with `approve`
                     self.console.paused = False
+
+    def draw(self) -> None:
+        self.report()  # or the view would be ahead of the lines above it
+        self.narrator.draw(self.running())
 
     def put_question(self, step: Step, asked: Result | None) -> None:
         answer = None
