@@ -50,7 +50,10 @@ from contextlib import nullcontext, suppress
 from enum import Enum
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 __version__ = "0.1.0"
 __all__ = [
@@ -3369,6 +3372,7 @@ BINARY = getattr(os, "O_BINARY", 0)
 class Child:
     """A process that geng starts. Every process below it inherits `token` as $GENG_JOB, and is found by that."""
 
+    process: Popen[bytes]
     pid = 0  # until it has started
     exit: int | None = None
     unwanted = False  # geng has asked it to stop, or not to start
@@ -3377,21 +3381,30 @@ class Child:
 
     def __init__(self, command: Command, stdin: str) -> None:
         self.command, self.stdin, self.token = command, stdin, command.env["GENG_JOB"]
+        self.lock = threading.Lock()  # so that it is not stopped while it is half started
+
+
+class Aside(Protocol):
+    """Calls something that blocks. Other threads have their turn meanwhile, and change the state."""
+
+    def __call__(self, function: Callable[..., T], *args: Any) -> T: ...
 
 
 Feed = Callable[[int, bytes], None]  # takes some stdout (1) or stderr (2)
-# One process starts at a time: it takes its folder from geng, and on macOS any pipe that is not yet marked private.
-STARTING = threading.Lock()
+
+
+def popen(argv: str | Sequence[str], **options: Any) -> Popen[bytes]:
+    import subprocess
+
+    return subprocess.Popen(argv, **DETACHED | options)
 
 
 def call(argv: Sequence[str], stdin: bytes = b"", timeout: float | None = None,
          **options: Any) -> tuple[int, bytes, bytes]:
     """Run a short command of geng's own. Returns its exit code, stdout and stderr."""
-    from subprocess import PIPE, Popen
+    from subprocess import PIPE
 
-    with STARTING:
-        process = Popen(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, **options, **DETACHED)
-    with process:
+    with popen(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, **options) as process:
         try:
             out, err = process.communicate(stdin, timeout)
         finally:
@@ -3488,40 +3501,39 @@ if sys.platform != "win32":
         return find_program("sh", path + ":/bin", "/")
 
     def spawn(child: Child) -> None:
-        """Output goes through pipes, since `> /dev/stdout` would truncate a file."""
+        """Output goes through pipes, since `> /dev/stdout` would truncate a file.
+
+        `os.posix_spawn` would be quicker alone, but holds up every other thread until the child is running.
+        """
         argv, env, cwd = child.command[:3]
-        os.chdir(cwd)  # posix_spawn has no cwd, and costs a third of what subprocess does
         path = env.get("PATH", os.defpath)
         program = find_shell(path) if argv[0] == "sh" else find_program(argv[0], path, cwd)
-        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        ours, its = [], [os.open(child.stdin, os.O_RDONLY)]
         try:
+            for read_end, write_end in (os.pipe() for _ in range(2)):
+                ours.append(read_end)
+                its.append(write_end)
             if sys.platform == "linux":
                 with suppress(OSError):  # Node.js exits without waiting for a full pipe to drain
-                    fcntl.fcntl(out, fcntl.F_SETPIPE_SZ, CHUNK)
-            actions = [(os.POSIX_SPAWN_DUP2, out_end, 1), (os.POSIX_SPAWN_DUP2, err_end, 2),
-                       (os.POSIX_SPAWN_OPEN, 0, child.stdin, os.O_RDONLY, 0)]
-            child.pid = os.posix_spawn(program, list(argv), env, file_actions=actions, setsid=True,
-                                       setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
-        except BaseException:
-            os.close(out)
-            os.close(err)
-            raise
+                    fcntl.fcntl(ours[0], fcntl.F_SETPIPE_SZ, CHUNK)
+            child.process = popen(argv, executable=program, env=env, cwd=cwd, stdin=its[0], stdout=its[1],
+                                  stderr=its[2])
+            child.handle, child.pid = {ours.pop(): 2, ours.pop(): 1}, child.process.pid
         finally:
-            os.close(out_end)
-            os.close(err_end)
-        child.handle = {out: 1, err: 2}
+            for fd in ours + its:
+                os.close(fd)
 
-    def wait_for(child: Child, feed: Feed) -> None:
+    def wait_for(child: Child, feed: Feed, aside: Aside) -> None:
         """Feed on a child's output until it ends, and then end its group.
 
         Its pipes close when it ends, unless it has left a process behind. To see that case, Linux has a descriptor
         for a process's end, which a quick one is spared; elsewhere the child is asked after every 10 ms.
         """
-        pipes, poll, pidfd, ended = child.handle, select.poll(), 0, 0
+        pipes, poll, pidfd, code = child.handle, select.poll(), 0, None
         for fd in pipes:
             poll.register(fd, select.POLLIN)
-        while not ended:
-            ready = poll.poll(None if pidfd else 10)
+        while code is None:
+            ready = aside(poll.poll, None if pidfd else 10)
             if not ready and sys.platform == "linux":
                 with suppress(OSError, AttributeError):  # an old kernel, or a Python that was built for one
                     poll.register(pidfd := os.pidfd_open(child.pid), select.POLLIN)
@@ -3534,8 +3546,8 @@ if sys.platform != "win32":
                     poll.unregister(fd)
                     os.close(fd)
                     del pipes[fd]
-            ended, status = os.waitpid(child.pid, os.WNOHANG if pipes else 0)
-        code = os.waitstatus_to_exitcode(status)
+            if (code := child.process.poll()) is None and not pipes:
+                code = aside(child.process.wait)
         child.exit = code if code >= 0 else 128 - code
         if pidfd:
             os.close(pidfd)
@@ -3620,7 +3632,7 @@ else:
         """It starts suspended, so that it is in its job object before it can start another."""
         suspended, kill_on_close, extended_limits = 0x4, 0x2000, 9
         with open(child.stdin, "rb") as stdin:
-            process = subprocess.Popen(
+            child.process = process = popen(
                 command_line(child.command), cwd=child.command.cwd, env=child.command.env, stdin=stdin, bufsize=0,
                 stdout=subprocess.PIPE, stderr=subprocess.PIPE, creationflags=DETACHED["creationflags"] | suspended)
         job, handle = Handle(kernel32.CreateJobObjectW(None, None)), Handle(int(cast(Any, process)._handle))
@@ -3630,11 +3642,11 @@ else:
             process.kill()
             raise ctypes.WinError(ctypes.get_last_error())
         ctypes.WinDLL("ntdll").NtResumeProcess(handle)
-        child.handle, child.pid = (process, job), process.pid
+        child.handle, child.pid = job, process.pid
 
-    def wait_for(child: Child, feed: Feed) -> None:
+    def wait_for(child: Child, feed: Feed, aside: Aside) -> None:
         """Feed on a child's output until it ends, and then end its job. Each thing to wait for takes a thread."""
-        process, job = child.handle
+        process, job = child.process, child.handle
         reports: queue.Queue[tuple[int, bytes] | None] = queue.Queue(16)
 
         def read(stream: int, pipe: Any) -> None:
@@ -3645,7 +3657,7 @@ else:
 
         def reap() -> None:
             code = process.wait()
-            with STARTING:
+            with child.lock:
                 child.exit = code
                 kernel32.TerminateJobObject(job, 1)
                 kernel32.CloseHandle(job)
@@ -3655,18 +3667,18 @@ else:
         for part in parts:
             threading.Thread(target=part, daemon=True).start()
         for _ in parts:
-            while report := reports.get():
+            while report := aside(reports.get):
                 feed(*report)
 
     def signal_children(children: Collection[Child], *, hard: bool) -> None:
-        with STARTING:  # or a handle might be closed, and its number taken by the next child's
-            for child in children:
+        for child in children:
+            with child.lock:  # or its handle might be closed, and the number taken by the next child's
                 if child.exit is None:
-                    kernel32.TerminateJobObject(child.handle[1], 1)
+                    kernel32.TerminateJobObject(child.handle, 1)
 
 
 def start_child(child: Child) -> None:
-    with STARTING:
+    with child.lock:
         if not child.unwanted:
             spawn(child)
 
@@ -3684,8 +3696,8 @@ def has_ended(child: Child) -> bool:
 def stop_children(children: Iterable[Child], *, hard: bool) -> None:
     """Signal the trees of the children that run, and keep the others from starting. One that has ended stays so."""
     running = [child for child in children if not has_ended(child)]
-    with STARTING:
-        for child in running:
+    for child in running:
+        with child.lock:
             child.unwanted = True
     if started := [child for child in running if child.pid]:
         signal_children(started, hard=hard)
@@ -4142,7 +4154,7 @@ class Run:
             return
         discard(store.path("state.json"))
         for folder in (store.path("out"), store.path("log")):
-            with suppress(OSError):  # a reader on Windows, or a running node's log
+            with suppress(PermissionError):
                 remove_tree(folder)
             for path in Path(folder).glob("*"):
                 discard(path)
@@ -4263,10 +4275,9 @@ class Capture:
         self.stream, self.recent = stream, self.recent[-500:] + data[-500:]
 
     def reopen_log(self) -> None:
-        """The descriptor stays the same, since the job's own thread may be writing to it."""
         if 0 in self.fds:
-            os.dup2(fd := create(self.run.log(self.address)), self.fds[0], inheritable=False)
-            os.close(fd)
+            os.close(self.fds[0])
+            self.fds[0] = create(self.run.log(self.address))
 
     def copy(self, result: Result, streams: Iterable[int] = (1,)) -> None:
         """Take on another job's output, from a new line."""
@@ -5149,7 +5160,7 @@ class Breakdown(Exception):
 
 
 class Host(Protocol):
-    """How a job waits. While it does, other jobs have their turn and change the state."""
+    """How a job waits: see `Aside`."""
 
     def aside(self, function: Callable[..., T], *args: Any) -> T: ...
     def attend(self, work: Work, child: Child, feed: Feed) -> None: ...
@@ -5385,20 +5396,15 @@ class Work:
             raise Stopped
         return child.exit
 
-    def watch(self, child: Child, feed: Feed, started: Callable[[Work], None]) -> None:
-        """The part of `execute` that runs aside, and so touches nothing but this job's own."""
+    def start(self, child: Child) -> None:
+        """Start a process and its log, and withdraw the earlier output."""
+        self.capture.note(f"argv: {quote_words(child.command.shown)}\ncwd: {child.command.cwd}")
         try:
-            start_child(child)
+            self.host.aside(start_child, child)
         except (OSError, ValueError) as error:
             raise cannot_start(error, child.command, self.node) from None
-        finally:
-            self.capture.note(f"argv: {quote_words(child.command.shown)}\ncwd: {child.command.cwd}")
-        if child.pid:
-            started(self)
-            self.capture.flush()
-            self.run.hide_output(self.address)
-            wait_for(child, feed)
-            self.end["seconds"] = round(self.end.get("seconds", 0) + time.monotonic() - self.since, 4)
+        self.capture.flush()
+        self.run.hide_output(self.address)
 
     def run_extra(self, argv: Sequence[str], step: Step, code: Code, cwd: str) -> tuple[int, str]:
         """Run a `setup` or a `score` in a step's worktree. Its output is kept as stderr, since it is no edge."""
@@ -5769,7 +5775,6 @@ class Runner:
 
     def drive(self) -> None:
         """Run until nothing is left to do. Whatever goes wrong, no process outlives this call."""
-        home = os.getcwd()
         handlers = {number: signal.signal(number, self.on_signal) for number in STOP_SIGNALS
                     if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT}
         with self.turn:
@@ -5787,8 +5792,6 @@ class Runner:
                 self.console.show([])
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
-                with suppress(OSError):
-                    os.chdir(home)
 
     def supervise(self) -> bool:
         """What the main thread does whenever it wakes. False when there is nothing more to wait for."""
@@ -5922,12 +5925,19 @@ class Runner:
         if work.node.timeout:
             self.set_deadline(work, work.node.timeout)
         try:
-            self.aside(work.watch, child, feed, self.on_start)
+            work.start(child)
+            if not child.pid:
+                return
+            if sys.platform == "darwin":  # it hides $GENG_JOB in /bin/sh, so after a crash only the journal leads to it
+                self.note_alive(work, child)
+            wait_for(child, feed, self.aside)
+            took = time.monotonic() - work.since
+            work.end["seconds"] = round(work.end.get("seconds", 0) + took, 4)
             # A shutdown signals geng and its nodes at once, and the main thread may hear of it after a node has ended.
-            if (took := time.monotonic() - work.since) > 0.02:
+            if took > 0.02:
                 self.aside(time.sleep, min(0.0003 + took / 1000, TICK))
-            if self.signals and self.signals[0] != signal.SIGINT:
-                child.unwanted = True
+            if self.signals and (self.signals[0] != signal.SIGINT or child.exit == 128 + signal.SIGINT):
+                child.unwanted = True  # Ctrl-C reaches a node only as it starts
             if not os.access(self.run.store.home + "/.lock", os.F_OK):
                 self.recover_store(work)
         except OSError as error:
@@ -5936,13 +5946,6 @@ class Runner:
             if not self.failure:  # or else `end_processes` has yet to see it
                 work.child, work.deadline = None, 0.0
                 self.finished.add(child.token)
-
-    def on_start(self, work: Work) -> None:
-        if sys.platform == "darwin":  # it hides $GENG_JOB in /bin/sh, so after a crash only the journal leads to it
-            with self.turn:
-                if work.child and not self.failure:
-                    self.note_alive(work, work.child)
-                    self.hand_on()
 
     def recover_store(self, work: Work) -> None:
         """A node has cleaned the folder. `git clean -xfd` spares the journal and the outputs; `rm -r` does not."""

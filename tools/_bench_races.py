@@ -110,17 +110,17 @@ def crowded(bench: Bench) -> Iterator[Row]:
                              {"geng": "at most 1.05x, and ahead of make and ninja"})
 
 
-def trivial_field(bench: Bench, count: int) -> dict[str, Entrant]:
-    field = entrants(bench, layered(count, bench.seed), 2)
+def trivial_field(bench: Bench, count: int, slots: int = 2) -> dict[str, Entrant]:
+    field = entrants(bench, layered(count, bench.seed), slots)
     return field | {"geng, installed": replace(field["geng"], argv=[*IMPORTED, *field["geng"].argv[len(GENG):]])}
 
 
 def trivial(bench: Bench) -> Iterator[Row]:
-    """1,000 and 10,000 trivial nodes, on 2 slots"""
-    for count in bench.size((1000, 10_000), (30,)):
-        rivals = {name: entrant.fresh for name, entrant in trivial_field(bench, count).items()}
-        yield from bench.compare(f"{count:,} trivial nodes, 2 slots", rivals, "make",
-                                 {"geng": "1.0x make, never over 1.25x"})
+    """1,000 and 10,000 trivial nodes on 2 slots, and 10,000 on 16"""
+    for count, slots in bench.size([(1000, 2), (10_000, 2), (10_000, 16)], [(30, 2)]):
+        rivals = {name: entrant.fresh for name, entrant in trivial_field(bench, count, slots).items()}
+        yield from bench.compare(f"{count:,} trivial nodes, {slots} slots", rivals, "make",
+                                 {"geng": "1.0x make, never over 1.25x"} if slots == 2 else {})
 
 
 def noop(bench: Bench) -> Iterator[Row]:
