@@ -3482,7 +3482,9 @@ if sys.platform != "win32":
             children.setdefault(parent, []).append(pid)
             roots += [pid] * (group in leaders)
         tree = reach(roots, lambda pid: children.get(pid, ())).keys() - {os.getpid()}
-        for pid in tree:
+        tops = tree.difference(*(children.get(pid, ()) for pid in tree))
+        # Parents first, or a shell would go on to its next command when the one that it waits for is ended.
+        for pid in reach(tops, lambda pid: tree.intersection(children.get(pid, ()))):
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL if hard else signal.SIGTERM)
         return bool(tree)
@@ -4154,7 +4156,7 @@ class Run:
             return
         discard(store.path("state.json"))
         for folder in (store.path("out"), store.path("log")):
-            with suppress(PermissionError):
+            with suppress(OSError):  # a reader on Windows, or a node that is still cleaning
                 remove_tree(folder)
             for path in Path(folder).glob("*"):
                 discard(path)

@@ -36,6 +36,11 @@ class Timeouts(ShellStory):
         for name in ("a", "child", "orphan") if sys.platform == "linux" else ("a", "child"):
             self.assertFalse(alive(self.holding(name)), name)
 
+    def test_a_script_does_not_get_to_its_next_command(self):
+        self.spec("".join(f'nodes.n{n} = {{ run = "(hold; tally); tally", timeout = 0.5 }}\n' for n in range(20)))
+        self.go("--jobs", 20, code=1)
+        self.assertEqual(self.ran(), [])
+
     def test_exiting_0_on_the_signal_is_still_a_timeout(self):
         self.spec("""nodes.a = { run = "trap 'exit 0' TERM INT; hold & wait", timeout = 0.3 }""")
         self.assertIn("exit=124", line_about("a", self.go(code=1)))
