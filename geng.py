@@ -5764,6 +5764,7 @@ class Runner:
         self.admitted: deque[Work] = deque()  # they have a slot, and no thread yet
         self.signals: list[int] = []
         self.signals_seen = 0
+        self.listeners: list[threading.Event] = []  # see `await_signals`
         self.finished: set[str] = set()  # tokens of jobs whose processes may have left others behind
         self.alarm = self.heard = self.told = 0.0
         self.synced = self.stated = 0  # how many events were on disk, and in `state.json`
@@ -5798,6 +5799,8 @@ class Runner:
     def supervise(self) -> bool:
         """What the main thread does whenever it wakes. False when there is nothing more to wait for."""
         self.heed_signals()
+        while self.listeners:
+            self.listeners.pop().set()
         if (now := time.monotonic()) >= self.alarm:
             self.tick(now)
         self.report()
@@ -5935,9 +5938,8 @@ class Runner:
             wait_for(child, feed, self.aside)
             took = time.monotonic() - work.since
             work.end["seconds"] = round(work.end.get("seconds", 0) + took, 4)
-            # A shutdown signals geng and its nodes at once, and the main thread may hear of it after a node has ended.
             if took > 0.02:
-                self.aside(time.sleep, min(0.0003 + took / 1000, TICK))
+                self.await_signals(min(took / 1000, TICK))
             if self.signals and (self.signals[0] != signal.SIGINT or child.exit == 128 + signal.SIGINT):
                 child.unwanted = True  # Ctrl-C reaches a node only as it starts
             if not os.access(self.run.store.home + "/.lock", os.F_OK):
@@ -6012,6 +6014,13 @@ class Runner:
     def on_signal(self, number: int, _: object) -> None:
         self.signals.append(number)
         self.ring()
+
+    def await_signals(self, seconds: float) -> None:
+        """A shutdown signals geng and its nodes at once, and only the main thread hears it: wait until that has run."""
+        self.aside(time.sleep, seconds)
+        self.listeners.append(heard := threading.Event())
+        self.ring()
+        self.aside(heard.wait, 1)
 
     def heed_signals(self) -> None:
         if len(self.signals) == self.signals_seen:
