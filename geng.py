@@ -5305,7 +5305,6 @@ class Work:
             self.site.repo.worktree(self.step.lane).leave(self.address, self.code.commit)
         self.record()
         if commit := end.get("commit"):
-            self.run.save()
             self.mishap = self.mishap or self.host.aside(publish, self.site.repo, self.step, commit)
 
     def receive_code(self) -> None:
@@ -5745,28 +5744,82 @@ class Chore:
             self.due = now + max(min(200 * (time.monotonic() - began), 30), self.rest)  # Ctrl-Z can stretch one
 
 
-class Runner:
-    """Drives one session. Only the thread that has the `turn` changes the state: it applies an event, journals it,
-    and then acts.
+class Turns:
+    """Threads that take turns: only the one that holds `turn` changes the state. Each can wake the main thread."""
 
-    A thread does one job after another, and gives up the turn whenever it has to wait. So the thread that a process
-    wakes by ending starts the next itself, which is much quicker than telling another. The main thread minds the
-    clock, the signals and the console.
+    def __init__(self) -> None:
+        self.turn, self.bell = threading.Lock(), threading.Lock()  # the bell rings by being released
+        self.alarm = 0.0  # when the main thread wakes unasked
+        self.failure: BaseException | None = None  # once there is one, the session is over for every thread
+
+    def hand_on(self) -> None:
+        """What a thread does before it gives up the turn."""
+
+    def in_thread(self, function: Callable[[], None]) -> None:
+        def take_turn() -> None:
+            with self.turn:
+                try:
+                    if not self.failure:
+                        function()
+                        self.hand_on()
+                except Exception as error:
+                    self.break_down(error)
+
+        try:
+            threading.Thread(target=take_turn, daemon=True).start()
+        except RuntimeError:
+            raise OSError(errno.EAGAIN, "the limits on memory or processes leave no room for a thread") from None
+
+    def aside(self, function: Callable[..., T], *args: Any) -> T:
+        """Call something that blocks, and let other threads have the turn until it returns."""
+        if self.failure:
+            raise Breakdown
+        self.hand_on()
+        self.turn.release()
+        try:
+            return function(*args)
+        finally:
+            self.turn.acquire()
+            if self.failure:
+                raise Breakdown
+
+    def break_down(self, error: Exception) -> Breakdown:
+        self.failure = self.failure or error
+        self.ring()
+        return Breakdown()
+
+    def doze(self) -> None:
+        self.aside(lambda: self.bell.acquire(timeout=max(self.alarm - time.monotonic(), 0)))
+
+    def wake_by(self, moment: float) -> None:
+        if moment < self.alarm:
+            self.alarm = moment
+            self.ring()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # it rings already
+            self.bell.release()
+
+
+class Runner(Turns):
+    """Drives one session. Whichever thread has the turn applies an event, journals it, and then acts.
+
+    A thread does one job after another, so the one that a process wakes by ending starts the next itself, which is
+    quicker than telling another. The main thread minds the clock, the signals and the console.
     """
 
     def __init__(self, site: Site, schedule: Schedule, console: Console) -> None:
+        super().__init__()
         self.site, self.schedule, self.console = site, schedule, console
         self.run, self.state = site.run, site.run.state
-        self.turn, self.bell = threading.Lock(), threading.Lock()  # releasing the bell wakes the main thread
         self.hired = False  # a new thread is on its way to the schedule
-        self.failure: BaseException | None = None  # once there is one, the session is over for every thread
         self.works: dict[Work, None] = {}
         self.admitted: deque[Work] = deque()  # they have a slot, and no thread yet
         self.signals: list[int] = []
         self.signals_seen = 0
         self.listeners: list[threading.Event] = []  # see `await_signals`
         self.finished: set[str] = set()  # tokens of jobs whose processes may have left others behind
-        self.alarm = self.heard = self.told = 0.0
+        self.heard = self.told = 0.0
         self.synced = self.stated = 0  # how many events were on disk, and in `state.json`
         self.narrator = Narrator(site, schedule, console)
         self.chores = [Chore(chore, 0.25) for chore in (self.sweep, self.sync, self.write_state)]
@@ -5783,7 +5836,7 @@ class Runner:
         with self.turn:
             try:
                 while self.supervise():
-                    self.aside(lambda: self.bell.acquire(timeout=max(self.alarm - time.monotonic(), 0)))
+                    self.doze()
             except Breakdown:
                 raise cast(Exception, self.failure) from None
             finally:
@@ -5818,40 +5871,8 @@ class Runner:
         if self.state.has_worked:
             kill_trees(lambda token: token.startswith(f"geng-{self.run.id}-") and not token.endswith("-git"))
 
-    # Threads and their turns
-
-    def in_thread(self, function: Callable[[], None]) -> None:
-        def take_turn() -> None:
-            with self.turn:
-                try:
-                    if not self.failure:
-                        function()
-                        self.hand_on()
-                except Exception as error:
-                    self.failure = self.failure or error
-                if self.failure or not self.works:
-                    self.wake_by(0)
-
-        try:
-            threading.Thread(target=take_turn, daemon=True).start()
-        except RuntimeError:
-            raise OSError(errno.EAGAIN, "the limits on memory or processes leave no room for a thread") from None
-
-    def aside(self, function: Callable[..., T], *args: Any) -> T:
-        """Call something that blocks, and let other threads have the turn until it returns."""
-        self.hand_on()
-        self.turn.release()
-        try:
-            return function(*args)
-        finally:
-            self.turn.acquire()
-            if self.failure:
-                raise Breakdown
-
     def hand_on(self) -> None:
-        """Before giving up the turn: journal what has happened, and see that others do what is left."""
-        if self.failure:
-            raise Breakdown
+        """Before a thread gives up the turn: journal what has happened, and see that others do what is left."""
         try:
             self.run.save()
         except OSError as error:
@@ -5863,19 +5884,6 @@ class Runner:
                 self.in_thread(self.serve)
                 self.hired = True
 
-    def break_down(self, error: OSError) -> Breakdown:
-        self.failure = self.failure or error
-        return Breakdown()
-
-    def wake_by(self, moment: float) -> None:
-        if moment < self.alarm:
-            self.alarm = moment
-            self.ring()
-
-    def ring(self) -> None:
-        with suppress(RuntimeError):  # it rings already
-            self.bell.release()
-
     # Jobs
 
     def serve(self) -> None:
@@ -5884,6 +5892,8 @@ class Runner:
         while work := self.next_work():
             work.perform()
             self.finish(work)
+        if not self.works:
+            self.ring()
 
     def next_work(self) -> Work | None:
         """A job for this thread. All free slots are filled at once, so that what starts together is not a race."""
