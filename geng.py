@@ -5801,6 +5801,44 @@ class Turns:
             self.bell.release()
 
 
+class Interviewer:
+    """Puts questions to the person at the terminal, if there is one: one at a time, while the run goes on."""
+
+    def __init__(self, turns: Turns, run: Run, schedule: Schedule, console: Console) -> None:
+        self.turns, self.run, self.schedule, self.console = turns, run, schedule, console
+        self.asks = sys.stdin.isatty() and sys.stdout.isatty()
+        self.questions: deque[Step] = deque()
+
+    def add(self, step: Step) -> None:
+        if self.asks:
+            self.questions.append(step)
+
+    def ask_next(self) -> None:
+        while self.questions and not (self.console.paused or self.schedule.stopped or self.turns.failure):
+            if (step := self.questions.popleft()).row.status == "waiting":  # or else a round has withdrawn it
+                self.console.show([])
+                self.console.paused = True
+                try:
+                    self.turns.in_thread(partial(self.ask, step, step.row.result))
+                except OSError:  # it can be answered with `approve`
+                    self.console.paused = False
+
+    def ask(self, step: Step, asked: Result | None) -> None:
+        answer = None
+        with suppress(OSError):  # no editor could be started
+            answer = self.turns.aside(interview, step.row.address, self.run.ask(step.row.address))
+        self.console.paused = False
+        self.turns.wake_by(0)
+        if answer and step.row.status == "waiting" and step.row.result is asked:
+            try:
+                self.run.answer(step.row, *answer)
+            except GengError as problem:
+                self.console.lines += str(problem).split("\n")
+                self.questions.appendleft(step)
+            else:
+                self.schedule.reopen(step)
+
+
 class Runner(Turns):
     """Drives one session. Whichever thread has the turn applies an event, journals it, and then acts.
 
@@ -5822,12 +5860,11 @@ class Runner(Turns):
         self.heard = self.told = 0.0
         self.synced = self.stated = 0  # how many events were on disk, and in `state.json`
         self.narrator = Narrator(site, schedule, console)
+        self.interviewer = Interviewer(self, site.run, schedule, console)
         self.chores = [Chore(chore, 0.25) for chore in (self.sweep, self.sync, self.write_state)]
         if console.live:
             self.chores.append(Chore(self.draw, TICK / 2))
         self.branches = site.repo.branches() if site.maybe_repo and self.state.results else {}
-        self.asks = sys.stdin.isatty() and sys.stdout.isatty()
-        self.questions: deque[Step] = deque()
 
     def drive(self) -> None:
         """Run until nothing is left to do. Whatever goes wrong, no process outlives this call."""
@@ -6076,38 +6113,16 @@ class Runner(Turns):
             self.told = time.monotonic()
             self.alarm = min(self.alarm, self.told + BREATH)
         for news in self.schedule.news:
-            if news.word == "waiting" and self.asks:
-                self.questions.append(news.step)
+            if news.word == "waiting":
+                self.interviewer.add(news.step)
             elif news.word == "skip" == news.step.row.status:
                 self.run.hide_output(news.step.row.address)
         self.narrator.tell()
-        while self.questions and not (self.console.paused or self.schedule.stopped or self.failure):
-            if (step := self.questions.popleft()).row.status == "waiting":  # or else a round has withdrawn it
-                self.console.show([])
-                self.console.paused = True
-                try:
-                    self.in_thread(partial(self.put_question, step, step.row.result))
-                except OSError:  # it can be answered with `approve`
-                    self.console.paused = False
+        self.interviewer.ask_next()
 
     def draw(self) -> None:
         self.report()  # or the view would be ahead of the lines above it
         self.narrator.draw(self.running())
-
-    def put_question(self, step: Step, asked: Result | None) -> None:
-        answer = None
-        with suppress(OSError):  # no editor could be started
-            answer = self.aside(interview, step.row.address, self.run.ask(step.row.address))
-        self.console.paused = False
-        self.wake_by(0)
-        if answer and step.row.status == "waiting" and step.row.result is asked:
-            try:
-                self.run.answer(step.row, *answer)
-            except GengError as problem:
-                self.console.lines += str(problem).split("\n")
-                self.questions.appendleft(step)
-            else:
-                self.schedule.reopen(step)
 
 
 class Rehearsal(Site):
