@@ -136,12 +136,17 @@ ENV_FILE_LINE = r"""(?mx) ^ [ \t]* (?:export[ \t]+)? ([\w.-]+) [ \t]* = [ \t]*
 
 
 def secrets_among(variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables whose names and lengths are those of a secret."""
-    return {
-        name: value.strip()
-        for name, value in variables.items()
-        if name.upper().endswith(SECRET_NAME_ENDINGS) and len(value.strip()) >= SHORTEST_SECRET
-    }
+    """The secrets that some variables hold, by their names."""
+    candidates = {name: secret_part(name, value) for name, value in variables.items()}
+    return {name: value for name, value in candidates.items() if len(value) >= SHORTEST_SECRET}
+
+
+def secret_part(name: str, value: str) -> str:
+    """All of a value whose name says that it is a secret; of any other, the password in a URL."""
+    if name.upper().endswith(SECRET_NAME_ENDINGS):
+        return value.strip()
+    in_url = re.search(r"://[^/:@\s]*:([^/\s]+)@", value)
+    return in_url[1] if in_url else ""
 
 
 def parse_env_file(text: str) -> dict[str, str]:
@@ -4714,7 +4719,7 @@ class Call(NamedTuple):
     conversation: Result | None = None  # the one of all those that the chosen agent can go on with
     usage_so_far: Mapping[str, Any] = {}  # of that conversation
     messages: Sequence[str] = ()
-    repairs: Result | None = None  # of the agent whose work it was sent to repair
+    repairs: Sequence[Result] = ()  # of the agents whose work it was sent to repair
     reply: Result | None = None  # it has answered already, and only geng's part is to be done again
     usd_left: float = 0.0  # 0 without a budget
 
@@ -6134,6 +6139,9 @@ def old_result_fits(step: Step, job: Job, result: Result, has_lost_round: bool) 
 # The job that a step has to do, unless a result already stands for it.
 # ======================================================================================================================
 
+MOST_TASKS_TOLD = 3  # to a fixer, of the writers above it
+
+
 def plan_job(step: Step, handed: Outcome, state: State, setup: str) -> Job:
     """`handed` is what the step's needs hand to it, and `setup` a hash of how worktrees are prepared."""
     basis = basis_of(step, handed)
@@ -6301,7 +6309,7 @@ def call_of(step: Step, task: str, sent: Event | None, is_repair: bool, state: S
         cut_short=attempts_cut_short(step, task),
         continues=continues,
         messages=tuple(step.row.messages),
-        repairs=work_to_repair(step) if is_repair and node.is_paid and node.standby else None,
+        repairs=work_to_repair(step) if is_repair and node.is_paid and node.standby else (),
     )
 
 
@@ -6316,12 +6324,12 @@ def attempts_cut_short(step: Step, task: str) -> list[Result]:
     return found
 
 
-def work_to_repair(step: Step) -> Result | None:
-    """The result of the nearest agent above that did the work, whose task a fixer has to know."""
-    for other in steps_above(step):
-        if wrote_the_work(other.node) and other.result and other.result.status is Status.OK:
-            return other.result
-    return None
+def work_to_repair(step: Step) -> list[Result]:
+    """The results of the nearest agents above that did the work, whose tasks a fixer has to know; earliest first."""
+    results = [other.result for other in steps_above(step) if other.result and wrote_the_work(other.node)]
+    done = [result for result in results if result.status is Status.OK]
+    with_code = [result for result in done if result.commit]
+    return list(reversed(with_code[:MOST_TASKS_TOLD])) or done[:1]
 
 
 def wrote_the_work(node: Node) -> bool:
@@ -7080,11 +7088,12 @@ def render_prompt(values: Placeholders, agent: Agent, language: str, briefing: s
     return f"{agent.preface}\n{text}" if agent.preface else text
 
 
-def briefing_lines(job: Job, session: str, has_its_files: bool, repaired_task: str) -> Iterator[str]:
+def briefing_lines(job: Job, session: str, has_its_files: bool, repaired_tasks: list[str]) -> Iterator[str]:
     """What an agent must know besides its prompt. `session` is the conversation that it goes on in, if any."""
     call = job.call
-    if repaired_task and not session:
-        yield f"The work that you are repairing was done for this task:\n{repaired_task}"
+    if repaired_tasks and not session:
+        yield f"The work that you are repairing was done for this task:\n{repaired_tasks[0]}"
+        yield from (f"Another agent then added to it, for this task:\n{task}" for task in repaired_tasks[1:])
     if call.cut_short and call.cut_short[0].cut == Cut.FIELDS:
         yield f"The last reply could not be used, since {call.cut_short[0].note}. The work itself may be done already."
     elif call.cut_short:
@@ -12390,99 +12399,6 @@ def report_saved(note: Callable[[str], None], what: str, left: Left) -> None:
 
 
 # ======================================================================================================================
-# src/git/watching.py
-#
-# List the content of the user's checkout, so that two lists show what changed in between.
-#
-# Paths have slashes, and start at the top of the checkout; outside git, at the spec's folder. Files that git ignores are
-# left out, and so are those that geng's own output is sent to, as with `geng run > run.log`.
-# ======================================================================================================================
-
-LARGE_CHECKOUT = 10_000  # files
-SHARED_LOOK_SECONDS = 5
-
-
-def checkout_files(repo: Repo | None, root: str) -> dict[str, str]:
-    """An id for the content of each file. Staging or committing a file does not change its id."""
-    if repo is None:
-        return content_ids(root, files_under(root), "sha1")
-    files = {}
-    unsure = set(unstaged_paths(repo))
-    for flag, mode, blob, path in re.findall(r"(\S) (\d+) (\w+) \d\t([^\0]+)\0", repo.git("ls-files", "-vsz")):
-        if mode == GITLINK or flag != "H":  # with any other flag, git does not look at the file
-            unsure.add(path)
-        elif path not in unsure:
-            files[path] = file_id(blob, is_executable=mode == "100755")
-    return files | content_ids(repo.top, unsure, repo.algorithm)
-
-
-def checkout_stamps(repo: Repo) -> dict[str, object]:
-    """A quicker look, which reads no file: the size and dates of each one that differs from HEAD."""
-    entries = split_nul(repo.git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"))
-    paths = {entry[3:]: os.path.join(repo.top, entry[3:]) for entry in entries}
-    return {path: stamp_of(full) for path, full in paths.items() if not is_console_file(full)}
-
-
-class SharedLook:
-    """`checkout_stamps`, at most every few seconds. In a large checkout a look costs more than a quick command."""
-
-    def __init__(self, repo: Repo) -> None:
-        self.repo = repo
-        self.lock = threading.Lock()
-        self.last: dict[str, object] = {}
-        self.expires = 0.0
-
-    def stamps(self) -> dict[str, object]:
-        with self.lock:
-            if time.monotonic() >= self.expires:
-                self.last = checkout_stamps(self.repo)
-                self.expires = time.monotonic() + SHARED_LOOK_SECONDS
-            return self.last
-
-
-def differing_paths(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
-    return sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
-
-
-def console_files(repo: Repo | None, root: str) -> set[str]:
-    """The files that `checkout_files` leaves out because geng's own output goes there."""
-    if repo is None:
-        return {path for path in files_under(root) if is_console_file(os.path.join(root, path))}
-    return {path for path in unstaged_paths(repo) if is_console_file(os.path.join(repo.top, path))}
-
-
-def unstaged_paths(repo: Repo) -> list[str]:
-    return split_nul(repo.git("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--exclude=.geng"))
-
-
-def is_console_file(path: str) -> bool:
-    for fd in (1, 2):
-        with suppress(OSError):
-            if os.path.samestat(os.lstat(path), os.fstat(fd)):
-                return True
-    return False
-
-
-def file_id(blob: str, *, is_executable: bool) -> str:
-    return blob + "x" if is_executable else blob
-
-
-def content_ids(top: str, paths: Iterable[str], algorithm: str) -> dict[str, str]:
-    ids = {}
-    for path in paths:
-        full = os.path.join(top, path)
-        with suppress(OSError, GengError):  # it is gone, or cannot be read
-            mode = os.lstat(full).st_mode
-            if stat.S_ISLNK(mode):
-                ids[path] = blob_id(full, algorithm)
-            elif stat.S_ISREG(mode) and not is_console_file(full):
-                ids[path] = file_id(blob_id(full, algorithm), is_executable=bool(mode & stat.S_IXUSR))
-            elif os.path.exists(os.path.join(full, ".git")) and (inner := Repo(full)).top != top:
-                ids[path] = digest(sorted(checkout_files(inner, full).items()))
-    return ids
-
-
-# ======================================================================================================================
 # src/git/worktree.py
 #
 # A worktree as the job that has leased it sees it.
@@ -12528,10 +12444,6 @@ class Worktree:
         self.scratch_before: Stamps | None = None
         self.left: Left | None = None
         self.collected: Collected | None = None
-
-    @property
-    def file_count(self) -> int:
-        return len(self.parts[0].entries)
 
     def prepare(self, copies: Sequence[str], setup: str, keep: Sequence[str], survey: Survey | None) -> None:
         """`survey` is how the folder is now, if that is known."""
@@ -12745,7 +12657,6 @@ class Pool:
         self.tell = note
         self.told: set[str] = set()
         self.mirror = Mirror(repo)
-        self.shared_look = SharedLook(repo)
         self.just_saved: dict[str, Collected] = {}  # by folder
         self.choosing = threading.Lock()
         self.unsavable: set[str] = set()  # folders with work that could not be saved, which are left alone
@@ -13422,6 +13333,78 @@ def object_batches(repo: Repo, objects: list[str]) -> list[list[str]]:
         batches[-1].append(name)
         total += int(size)
     return batches
+
+
+# ======================================================================================================================
+# src/git/watching.py
+#
+# List the content of the user's checkout, so that two lists show what changed in between.
+#
+# Paths have slashes, and start at the top of the checkout; outside git, at the spec's folder. Files that git ignores are
+# left out, and so are those that geng's own output is sent to, as with `geng run > run.log`.
+# ======================================================================================================================
+
+def checkout_files(repo: Repo | None, root: str) -> dict[str, str]:
+    """An id for the content of each file. Staging or committing a file does not change its id."""
+    if repo is None:
+        return content_ids(root, files_under(root), "sha1")
+    files = {}
+    unsure = set(unstaged_paths(repo))
+    for flag, mode, blob, path in re.findall(r"(\S) (\d+) (\w+) \d\t([^\0]+)\0", repo.git("ls-files", "-vsz")):
+        if mode == GITLINK or flag != "H":  # with any other flag, git does not look at the file
+            unsure.add(path)
+        elif path not in unsure:
+            files[path] = file_id(blob, is_executable=mode == "100755")
+    return files | content_ids(repo.top, unsure, repo.algorithm)
+
+
+def checkout_stamps(repo: Repo) -> dict[str, object]:
+    """A quicker look, which reads no file: the size and dates of each one that differs from HEAD."""
+    entries = split_nul(repo.git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"))
+    paths = {entry[3:]: os.path.join(repo.top, entry[3:]) for entry in entries}
+    return {path: stamp_of(full) for path, full in paths.items() if not is_console_file(full)}
+
+
+def differing_paths(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
+    return sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
+
+
+def console_files(repo: Repo | None, root: str) -> set[str]:
+    """The files that `checkout_files` leaves out because geng's own output goes there."""
+    if repo is None:
+        return {path for path in files_under(root) if is_console_file(os.path.join(root, path))}
+    return {path for path in unstaged_paths(repo) if is_console_file(os.path.join(repo.top, path))}
+
+
+def unstaged_paths(repo: Repo) -> list[str]:
+    return split_nul(repo.git("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--exclude=.geng"))
+
+
+def is_console_file(path: str) -> bool:
+    for fd in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.lstat(path), os.fstat(fd)):
+                return True
+    return False
+
+
+def file_id(blob: str, *, is_executable: bool) -> str:
+    return blob + "x" if is_executable else blob
+
+
+def content_ids(top: str, paths: Iterable[str], algorithm: str) -> dict[str, str]:
+    ids = {}
+    for path in paths:
+        full = os.path.join(top, path)
+        with suppress(OSError, GengError):  # it is gone, or cannot be read
+            mode = os.lstat(full).st_mode
+            if stat.S_ISLNK(mode):
+                ids[path] = blob_id(full, algorithm)
+            elif stat.S_ISREG(mode) and not is_console_file(full):
+                ids[path] = file_id(blob_id(full, algorithm), is_executable=bool(mode & stat.S_IXUSR))
+            elif os.path.exists(os.path.join(full, ".git")) and (inner := Repo(full)).top != top:
+                ids[path] = digest(sorted(checkout_files(inner, full).items()))
+    return ids
 
 
 # ======================================================================================================================
@@ -14760,12 +14743,6 @@ class PlacedWork(Work):
                 tree.ran(replay.id)
         return tree
 
-    def checkout_seen_from(self, tree: Worktree) -> dict[str, object]:
-        """The checkout's stamps. Two of them show whether it changed while this job ran in a worktree."""
-        if self.node.is_paid or tree.file_count < LARGE_CHECKOUT:
-            return checkout_stamps(self.shop.repo)
-        return self.shop.pool.shared_look.stamps()
-
     def set_up(self, tree: Worktree) -> bool:
         """Returns whether `setup` passed. If the node cannot run without that, it raises instead."""
         shop = self.shop
@@ -14926,14 +14903,12 @@ class Attempt(PlacedWork):
         briefing = ""
         if self.node.is_paid:
             has_its_files = self.tree is None or self.tree.resumed
-            briefing = "\n\n".join(briefing_lines(job, call.session, has_its_files, self.repaired_task()))
+            briefing = "\n\n".join(briefing_lines(job, call.session, has_its_files, self.repaired_tasks()))
         return build_command(values, env, cwd, SHELL, call, briefing)
 
-    def repaired_task(self) -> str:
-        work = self.job.call.repairs
-        if work is None:
-            return ""
-        return read_bytes(self.run.file(work.node, work.answered or work.job, "task")).decode(errors="replace")
+    def repaired_tasks(self) -> list[str]:
+        paths = [self.run.file(work.node, work.answered or work.job, "task") for work in self.job.call.repairs]
+        return [task for path in paths if (task := read_bytes(path).decode(errors="replace"))]
 
     def begin(self, values: Placeholders, command: Command, call: AgentCall) -> None:
         """Write what the process reads, and journal what must be known of it if geng dies."""
@@ -15085,7 +15060,7 @@ class Attempt(PlacedWork):
         """The checkout's files, if anyone will ask what became of them while this node ran."""
         if self.tree:
             may_write = self.node.is_paid or self.node.role is Role.WRITER
-            return self.checkout_seen_from(self.tree) if may_write else None
+            return checkout_stamps(self.shop.repo) if may_write else None
         if self.shop.maybe_repo and self.job.is_watched:
             return dict(self.shop.checkout())
         if self.shop.maybe_repo and self.node.is_paid:
@@ -15218,6 +15193,7 @@ class Claims:
         self.slots = slots
         self.turnstile: Held | None = None
         self.wants_turnstile = False
+        self.told: set[str] = set()  # the locks that a node has been said to wait for
         self.taken = ExitStack()  # by the latest claim that succeeded
 
     def claim(self, job: Job) -> bool:
@@ -15237,13 +15213,22 @@ class Claims:
 
     def take_each(self, job: Job) -> Iterable[Held | None]:
         nodes = [job.node, *(above.job.node for above in job.above)]  # those above may have to run again first
-        yield self.users.try_take(name for node in nodes for name in node.lock)
+        names = sorted({name for node in nodes for name in node.lock})
+        locks = self.users.try_take(names)
+        if locks is None:
+            self.tell_of_wait(job, listing(names))
+        yield locks
         if self.slots:
             yield self.take_any(self.slots)
         if job.alone:
             yield self.take_all_gate_seats()
         elif job.node.is_check and not job.node.is_paid:
             yield self.take_gate_seat()
+
+    def tell_of_wait(self, job: Job, locks: str) -> None:
+        if locks not in self.told:
+            self.told.add(locks)
+            self.shop.store.note(f"{job.address} waits for the lock {locks}, which a node of this run or another holds")
 
     def take_any(self, names: Iterable[str]) -> Held | None:
         return next(filter(None, (self.own.try_take([name]) for name in names)), None)

@@ -11,12 +11,17 @@ ENV_FILE_LINE = r"""(?mx) ^ [ \t]* (?:export[ \t]+)? ([\w.-]+) [ \t]* = [ \t]*
 
 
 def secrets_among(variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables whose names and lengths are those of a secret."""
-    return {
-        name: value.strip()
-        for name, value in variables.items()
-        if name.upper().endswith(SECRET_NAME_ENDINGS) and len(value.strip()) >= SHORTEST_SECRET
-    }
+    """The secrets that some variables hold, by their names."""
+    candidates = {name: secret_part(name, value) for name, value in variables.items()}
+    return {name: value for name, value in candidates.items() if len(value) >= SHORTEST_SECRET}
+
+
+def secret_part(name: str, value: str) -> str:
+    """All of a value whose name says that it is a secret; of any other, the password in a URL."""
+    if name.upper().endswith(SECRET_NAME_ENDINGS):
+        return value.strip()
+    in_url = re.search(r"://[^/:@\s]*:([^/\s]+)@", value)
+    return in_url[1] if in_url else ""
 
 
 def parse_env_file(text: str) -> dict[str, str]:

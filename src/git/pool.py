@@ -23,7 +23,6 @@ from .preparing import may_reuse_setup, shared_start
 from .repository import Repo
 from .saving import read_receipt, report_saved, save_edits_by_hand, save_folder
 from .stamps import delete_path
-from .watching import SharedLook
 from .worktree import Collected, Worktree, setup_hash
 
 HANDOVER_SECONDS = 0.5
@@ -58,7 +57,6 @@ class Pool:
         self.tell = note
         self.told: set[str] = set()
         self.mirror = Mirror(repo)
-        self.shared_look = SharedLook(repo)
         self.just_saved: dict[str, Collected] = {}  # by folder
         self.choosing = threading.Lock()
         self.unsavable: set[str] = set()  # folders with work that could not be saved, which are left alone

@@ -7,8 +7,6 @@ left out, and so are those that geng's own output is sent to, as with `geng run 
 import os
 import re
 import stat
-import threading
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -17,9 +15,6 @@ from ..base.hashing import digest
 from ..process.files import files_under
 from .repository import GITLINK, Repo, blob_id, split_nul
 from .stamps import stamp_of
-
-LARGE_CHECKOUT = 10_000  # files
-SHARED_LOOK_SECONDS = 5
 
 
 def checkout_files(repo: Repo | None, root: str) -> dict[str, str]:
@@ -41,23 +36,6 @@ def checkout_stamps(repo: Repo) -> dict[str, object]:
     entries = split_nul(repo.git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"))
     paths = {entry[3:]: os.path.join(repo.top, entry[3:]) for entry in entries}
     return {path: stamp_of(full) for path, full in paths.items() if not is_console_file(full)}
-
-
-class SharedLook:
-    """`checkout_stamps`, at most every few seconds. In a large checkout a look costs more than a quick command."""
-
-    def __init__(self, repo: Repo) -> None:
-        self.repo = repo
-        self.lock = threading.Lock()
-        self.last: dict[str, object] = {}
-        self.expires = 0.0
-
-    def stamps(self) -> dict[str, object]:
-        with self.lock:
-            if time.monotonic() >= self.expires:
-                self.last = checkout_stamps(self.repo)
-                self.expires = time.monotonic() + SHARED_LOOK_SECONDS
-            return self.last
 
 
 def differing_paths(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:

@@ -70,10 +70,6 @@ class Worktree:
         self.left: Left | None = None
         self.collected: Collected | None = None
 
-    @property
-    def file_count(self) -> int:
-        return len(self.parts[0].entries)
-
     def prepare(self, copies: Sequence[str], setup: str, keep: Sequence[str], survey: Survey | None) -> None:
         """`survey` is how the folder is now, if that is known."""
         self.setup = setup

@@ -116,14 +116,12 @@ class Attempt(PlacedWork):
         briefing = ""
         if self.node.is_paid:
             has_its_files = self.tree is None or self.tree.resumed
-            briefing = "\n\n".join(briefing_lines(job, call.session, has_its_files, self.repaired_task()))
+            briefing = "\n\n".join(briefing_lines(job, call.session, has_its_files, self.repaired_tasks()))
         return build_command(values, env, cwd, SHELL, call, briefing)
 
-    def repaired_task(self) -> str:
-        work = self.job.call.repairs
-        if work is None:
-            return ""
-        return read_bytes(self.run.file(work.node, work.answered or work.job, "task")).decode(errors="replace")
+    def repaired_tasks(self) -> list[str]:
+        paths = [self.run.file(work.node, work.answered or work.job, "task") for work in self.job.call.repairs]
+        return [task for path in paths if (task := read_bytes(path).decode(errors="replace"))]
 
     def begin(self, values: Placeholders, command: Command, call: AgentCall) -> None:
         """Write what the process reads, and journal what must be known of it if geng dies."""
@@ -275,7 +273,7 @@ class Attempt(PlacedWork):
         """The checkout's files, if anyone will ask what became of them while this node ran."""
         if self.tree:
             may_write = self.node.is_paid or self.node.role is Role.WRITER
-            return self.checkout_seen_from(self.tree) if may_write else None
+            return checkout_stamps(self.shop.repo) if may_write else None
         if self.shop.maybe_repo and self.job.is_watched:
             return dict(self.shop.checkout())
         if self.shop.maybe_repo and self.node.is_paid:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from ..base.errors import GengError
+from ..base.text import listing
 from ..process.locks import Held, Locks
 from ..schedule.jobs import Job, Task
 from .workshop import Workshop
@@ -32,6 +33,7 @@ class Claims:
         self.slots = slots
         self.turnstile: Held | None = None
         self.wants_turnstile = False
+        self.told: set[str] = set()  # the locks that a node has been said to wait for
         self.taken = ExitStack()  # by the latest claim that succeeded
 
     def claim(self, job: Job) -> bool:
@@ -51,13 +53,22 @@ class Claims:
 
     def take_each(self, job: Job) -> Iterable[Held | None]:
         nodes = [job.node, *(above.job.node for above in job.above)]  # those above may have to run again first
-        yield self.users.try_take(name for node in nodes for name in node.lock)
+        names = sorted({name for node in nodes for name in node.lock})
+        locks = self.users.try_take(names)
+        if locks is None:
+            self.tell_of_wait(job, listing(names))
+        yield locks
         if self.slots:
             yield self.take_any(self.slots)
         if job.alone:
             yield self.take_all_gate_seats()
         elif job.node.is_check and not job.node.is_paid:
             yield self.take_gate_seat()
+
+    def tell_of_wait(self, job: Job, locks: str) -> None:
+        if locks not in self.told:
+            self.told.add(locks)
+            self.shop.store.note(f"{job.address} waits for the lock {locks}, which a node of this run or another holds")
 
     def take_any(self, names: Iterable[str]) -> Held | None:
         return next(filter(None, (self.own.try_take([name]) for name in names)), None)

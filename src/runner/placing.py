@@ -13,7 +13,6 @@ from ..base.errors import CANNOT_RUN, TIMED_OUT, Refusal
 from ..base.text import edge_text, quote_words
 from ..git.dependencies import copy_dependencies
 from ..git.orders import Order
-from ..git.watching import LARGE_CHECKOUT, checkout_stamps
 from ..git.worktree import Worktree
 from ..process.environment import environment_version, setup_environment, worktree_environment
 from ..process.inherited import hook_environment
@@ -75,12 +74,6 @@ class PlacedWork(Work):
                 self.repeat(replay.job, tree)
                 tree.ran(replay.id)
         return tree
-
-    def checkout_seen_from(self, tree: Worktree) -> dict[str, object]:
-        """The checkout's stamps. Two of them show whether it changed while this job ran in a worktree."""
-        if self.node.is_paid or tree.file_count < LARGE_CHECKOUT:
-            return checkout_stamps(self.shop.repo)
-        return self.shop.pool.shared_look.stamps()
 
     def set_up(self, tree: Worktree) -> bool:
         """Returns whether `setup` passed. If the node cannot run without that, it raises instead."""

@@ -81,7 +81,7 @@ class Call(NamedTuple):
     conversation: Result | None = None  # the one of all those that the chosen agent can go on with
     usage_so_far: Mapping[str, Any] = {}  # of that conversation
     messages: Sequence[str] = ()
-    repairs: Result | None = None  # of the agent whose work it was sent to repair
+    repairs: Sequence[Result] = ()  # of the agents whose work it was sent to repair
     reply: Result | None = None  # it has answered already, and only geng's part is to be done again
     usd_left: float = 0.0  # 0 without a budget
 

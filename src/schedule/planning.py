@@ -16,6 +16,8 @@ from .merges import base_under, merged, on_present_base
 from .rounds import earlier_rounds, is_manual_commit, is_rework, round_for
 from .steps import Outcome, Step, owners_of, steps_above, steps_within
 
+MOST_TASKS_TOLD = 3  # to a fixer, of the writers above it
+
 
 def plan_job(step: Step, handed: Outcome, state: State, setup: str) -> Job:
     """`handed` is what the step's needs hand to it, and `setup` a hash of how worktrees are prepared."""
@@ -184,7 +186,7 @@ def call_of(step: Step, task: str, sent: Event | None, is_repair: bool, state: S
         cut_short=attempts_cut_short(step, task),
         continues=continues,
         messages=tuple(step.row.messages),
-        repairs=work_to_repair(step) if is_repair and node.is_paid and node.standby else None,
+        repairs=work_to_repair(step) if is_repair and node.is_paid and node.standby else (),
     )
 
 
@@ -199,12 +201,12 @@ def attempts_cut_short(step: Step, task: str) -> list[Result]:
     return found
 
 
-def work_to_repair(step: Step) -> Result | None:
-    """The result of the nearest agent above that did the work, whose task a fixer has to know."""
-    for other in steps_above(step):
-        if wrote_the_work(other.node) and other.result and other.result.status is Status.OK:
-            return other.result
-    return None
+def work_to_repair(step: Step) -> list[Result]:
+    """The results of the nearest agents above that did the work, whose tasks a fixer has to know; earliest first."""
+    results = [other.result for other in steps_above(step) if other.result and wrote_the_work(other.node)]
+    done = [result for result in results if result.status is Status.OK]
+    with_code = [result for result in done if result.commit]
+    return list(reversed(with_code[:MOST_TASKS_TOLD])) or done[:1]
 
 
 def wrote_the_work(node: Node) -> bool:

@@ -122,11 +122,12 @@ def render_prompt(values: Placeholders, agent: Agent, language: str, briefing: s
     return f"{agent.preface}\n{text}" if agent.preface else text
 
 
-def briefing_lines(job: Job, session: str, has_its_files: bool, repaired_task: str) -> Iterator[str]:
+def briefing_lines(job: Job, session: str, has_its_files: bool, repaired_tasks: list[str]) -> Iterator[str]:
     """What an agent must know besides its prompt. `session` is the conversation that it goes on in, if any."""
     call = job.call
-    if repaired_task and not session:
-        yield f"The work that you are repairing was done for this task:\n{repaired_task}"
+    if repaired_tasks and not session:
+        yield f"The work that you are repairing was done for this task:\n{repaired_tasks[0]}"
+        yield from (f"Another agent then added to it, for this task:\n{task}" for task in repaired_tasks[1:])
     if call.cut_short and call.cut_short[0].cut == Cut.FIELDS:
         yield f"The last reply could not be used, since {call.cut_short[0].note}. The work itself may be done already."
     elif call.cut_short:

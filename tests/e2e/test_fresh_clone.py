@@ -328,7 +328,7 @@ class SharedThings(AgentStory):
         self.wait_for(lambda: (self.outside / "free").exists() or second.poll() is not None)
         self.release()
         self.finish(first)
-        self.finish(second)
+        self.assertEqual(self.finish(second).count("note: locked waits for the lock database"), 1)
 
 
 @posix_only

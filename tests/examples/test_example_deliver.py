@@ -48,6 +48,7 @@ class Deliver(AgentExample, GitHubCase):
         causes = ["app.txt has a bug", "It crashes.", "app.txt has a smell", "An injection."]
         for cause, call in zip(causes, self.calls("fix"), strict=True):
             self.assertIn(cause, call.prompt)
+        self.assertRegex(self.prompt("fix"), r"(?s)Carry out this approved plan.*then added to it.*Write its tests")
         self.assertEqual((self.shipped(), self.shipped("tests/test_app.py")), ("done", "new"))
         fields = self.github.pulls[0]["fields"]
         self.assertEqual(fields["title"], "Greet the user")

@@ -3,10 +3,11 @@
 import os
 import random
 import signal
+import subprocess
 import sys
 import unittest
 
-from tests.support.case import posix_only
+from tests.support.case import ROOT, posix_only
 from tests.support.proving import BASE_RED, FAILED, OK, UNPROVEN, WEAKENED, Proving, copies_run
 from tools.prove import outcomes
 from tools.prove.findings import Finding, Verdict, describe, verdict_in
@@ -151,6 +152,37 @@ class OtherCommands(Calc):
         self.break_neg()
         self.write("check.py", "")
         self.prove(WEAKENED, "the test command", "not checked: tests by name", command=f"{PYTHON} check.py")
+
+    def test_a_coverage_threshold_accuses_nobody_and_hides_no_failure(self):
+        check = """\
+            import calc, sys
+            cases = [line.split() for line in open("tests/cases")]
+            wrong = [name for name, given, wanted in cases if getattr(calc, name)(int(given)) != int(wanted)]
+            untried = {"neg", "double"} & set(dir(calc)) - {case[0] for case in cases}
+            print(len(wrong), "failures")
+            if untried:
+                print("ERROR: Coverage does not meet the threshold", "make: *** [test] Error 1", sep="\\n")
+            sys.exit(bool(wrong or untried))
+            """
+        self.commit({"check.py": check, "tests/cases": "neg 1 -1\n"})
+        self.append("src/calc.py", DOUBLE)
+        self.append("tests/cases", "double 2 4\n")
+        self.prove(OK, command=f"{PYTHON} check.py")
+
+        self.break_neg()
+        self.edit("tests/cases", "neg 1 -1", "neg 0 0")
+        self.prove(WEAKENED, "the test command", command=f"{PYTHON} check.py")
+
+    def test_a_copy_that_hangs_is_stopped_and_named(self):
+        self.commit({"src/calc.py": PROJECT["src/calc.py"] + "\n\ndef double(a):\n    __import__('time').sleep(600)\n"})
+        self.edit("src/calc.py", "__import__('time').sleep(600)", "return 2 * a")
+        self.write("tests/test_double.py", DOUBLE_TEST)
+        impatient = "import sys; from tools.prove import command, experiments as e; e.LEAST_PATIENCE = 1; "
+        words = [sys.executable, "-c", impatient + "sys.exit(command.main(sys.argv[1:]))", "--run", self.command]
+        env = {**self.env, "PYTHONPATH": os.pathsep.join([str(ROOT), self.env["PYTHONPATH"]])}
+        done = subprocess.run(words, cwd=self.dir, env=env, capture_output=True, text=True)
+        self.assertEqual(done.returncode, OK, done.stdout + done.stderr)
+        self.assertIn("not checked: single tests in a run that hung", done.stdout)
 
     def test_any_junit_xml_gives_names(self):
         report = "'<testsuite>%s</testsuite>' % ''.join(f'<testcase classname=\"a.B\" name=\"{n}\"/>' for n in NAMES)"

@@ -160,6 +160,15 @@ class Environment(InFolder):
             {"API_KEY": "from-the-environment", "API_KEY 2": "from the env file", "DB_PASSWORD": "twelve-chars"},
         )
 
+    def test_the_password_in_a_url_is_a_secret_whatever_its_name(self):
+        env = {
+            "DATABASE_URL": "postgres://app:c0rrect@horse!@db.invalid:5432/app",
+            "CACHE": "redis://:battery-staple@cache.invalid",
+            "SITE": "https://a-long-host-name.invalid:8443/@someone-at-length",
+            "LOCAL": "postgres://postgres:postgres@localhost/app",
+        }
+        self.assertEqual(find_secrets(env), {"DATABASE_URL": "c0rrect@horse!", "CACHE": "battery-staple"})
+
     def test_an_env_file_may_hold_values_of_several_lines(self):
         self.assertEqual(
             parse_env_file('# A=1\r\nB="x\ny\\nz"\r\nC=\r\nD = a#b\r\n'), {"B": "x\ny\nz", "C": "", "D": "a#b"}

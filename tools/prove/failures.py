@@ -1,14 +1,9 @@
 """Did the tests pass? If not, is the change to blame, or do they fail on the base too?"""
 
-import re
-
-from ..code.blame import symptom_in
 from ..wrappers.child import CANNOT_RUN, NOT_FOUND
+from .complaints import fails_alike
 from .experiments import Experiments
 from .findings import Finding, Verdict
-from .outcomes import Run
-
-FAILURE_LINE = re.compile(r"(?i)fail|error|not ok")
 
 
 def find_failure(runs: Experiments) -> Finding | None:
@@ -69,15 +64,3 @@ def is_red_on_base(runs: Experiments) -> bool:
     if not new.failed:
         return base.run.code == new.code and base.run.has_report and not base.run.failed
     return set(new.failed) <= set(base.run.failed)
-
-
-def fails_alike(new: Run, base: Run) -> bool:
-    """With no names to go by, two failures are alike if they end alike and say nothing new."""
-    if base.has_report or base.code != new.code or any(symptom_in(line) for line in new.output):
-        return False  # a runner that is not installed fails alike everywhere, and has run no test
-
-    def complaints(run: Run) -> set[str]:
-        lines = [line for line in run.output if FAILURE_LINE.search(line)] or run.output[-1:]
-        return {re.sub(r"\S*[/\\]|\d+\.\d+|\d+ ?m?s\b", "", line).strip() for line in lines}
-
-    return complaints(new) <= complaints(base)

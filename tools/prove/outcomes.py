@@ -38,6 +38,7 @@ class Run:
     seconds: float = 0
     output: list[str] = field(default_factory=list)  # its last lines
     replaced: list[str] = field(default_factory=list)  # the parts of unittest that the tested code replaced
+    complaints: list[str] = field(default_factory=list)  # the last of its lines that may tell of a failure
 
     @property
     def has_report(self) -> bool:

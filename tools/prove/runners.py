@@ -21,6 +21,7 @@ import geng
 from ..code.change import Command, command_text
 from ..code.running import run_tests
 from ..code.sources import JAVASCRIPT
+from .complaints import COMPLAINT
 from .outcomes import WHOLE_COMMAND, Outcome, Run, by_name
 from .reports import Result, Tree, go_line, parse_jest, parse_junit, read_go, read_jest, read_junit
 from .roles import is_environment
@@ -30,6 +31,7 @@ PYTEST_OPTIONS = "-o junit_family=xunit1 --continue-on-collection-errors --maxfa
 OF_AN_OUTER_RUN = ("GENG_PROVE_", "PYTEST_CURRENT_TEST", "NODE_TEST_CONTEXT")
 UNPAIRED_REPORTER = "must match the number of specified '--test-reporter-destination'"
 LINES_KEPT = 200
+COMPLAINTS_KEPT = 2000
 
 
 class Runner:
@@ -60,11 +62,14 @@ class Runner:
         hooked = self.with_hooks(env, reports)
         command = keeping_hooks(self.command, hooked, move)
         last_lines: deque[str] = deque(maxlen=LINES_KEPT)
+        complaints: deque[str] = deque(maxlen=COMPLAINTS_KEPT)
         go_lines = []
 
         def take(line: str) -> None:
             if self.has_go and (result := go_line(line)):
                 go_lines.append(result)
+            if COMPLAINT.search(line):
+                complaints.append(line)
             if reports.name not in line:  # a runner may say where it wrote its report
                 last_lines.append(line)
                 if show:
@@ -87,7 +92,7 @@ class Runner:
         if not found:
             found = [[(WHOLE_COMMAND, Outcome.FAILED if code else Outcome.PASSED)]]
         outcomes = by_name(result for report in found for result in report)
-        return Run(code, outcomes, seconds, list(last_lines), replaced_parts(reports))
+        return Run(code, outcomes, seconds, list(last_lines), replaced_parts(reports), list(complaints))
 
     def with_hooks(self, env: dict[str, str], reports: Path) -> dict[str, str]:
         env = dict(env)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from .changes import Changes
+from .complaints import lacks_only_coverage
 from .experiments import Experiments
 from .findings import Finding, Verdict
 from .outcomes import WHOLE_COMMAND, Outcome, Run, Test
@@ -89,6 +90,8 @@ def find_outgrown(runs: Experiments, reported: set[Test]) -> Finding | None:
             return None
         # A test may fail for lack of the others, so only a run of them all can accuse it.
     old = runs.old_tests(None)
+    if not old.has_report and lacks_only_coverage(old, runs.new):
+        return None  # the base's tests cannot cover code that the base lacked
     tests = [test for test in outgrown_in(old, runs, list(base.outcomes)) if test not in reported]
     return Finding(Verdict.WEAKENED, "failing as the base had them", tests, old.output) if tests else None
 

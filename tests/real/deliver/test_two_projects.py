@@ -112,10 +112,9 @@ class TwoProjects(Story, GitHubCase):
 
         self.script(
             implement=skipping("!list[i].trim()"),
-            fix=skipping("!list[i]", **OK),  # the same again in the second round
+            fix=skipping("!list[i]", **OK),
             write_tests={"append": {"test.js": JAVASCRIPT_TESTS}},
         )
-        # tape gives no report, and the base's tests alone miss the project's 100% coverage, so `prove` objects once.
-        failures = "should be deeply equivalent", "does not meet global threshold"
-        output = self.deliver("Add a skipEmpty option to split", "index.js", "test.js", *failures)
+        # tape gives no report, and the base's tests alone miss the project's 100% coverage, which is no objection.
+        output = self.deliver("Add a skipEmpty option to split", "index.js", "test.js", "should be deeply equivalent")
         self.assertRegex(output, r"# skipEmpty drops empty lines\nok .*\nok .*\n")
