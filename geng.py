@@ -14157,6 +14157,24 @@ def restore_outs(run: Run) -> None:
 
 HERE = Path(os.path.abspath(__file__))
 KIT = HERE.with_name("geng_kit") if HERE.with_name("geng_kit").is_dir() else HERE.parent  # tools, adapters, examples
+IMPORT_AND_RUN = (
+    "import os, sys; del sys.argv[0]; sys.path[0] = os.path.dirname(sys.argv[0]); import geng; sys.exit(geng.main())"
+)
+
+
+def own_program() -> list[str]:
+    """The words that start this geng again.
+
+    Python compiles a script at every start, but keeps what it has imported. So a geng that was imported, as an
+    installed one is, has the next one imported too.
+    """
+    is_compiled = __name__ == "geng" and HERE.name == "geng.py"
+    return [sys.executable, "-c", IMPORT_AND_RUN, str(HERE)] if is_compiled else [sys.executable, str(HERE)]
+
+
+def with_own_program(argv: Sequence[str]) -> Sequence[str]:
+    """A command that begins `{python} {geng}` gets the quickest way to do that."""
+    return [*own_program(), *argv[2:]] if list(argv[:2]) == [sys.executable, str(HERE)] else argv
 
 
 class DiskFiles:
@@ -14599,7 +14617,7 @@ class Work:
             self.journal.record_now("alive", node=self.job.address, stop=command.stop)
         try:
             ended = run_process(
-                command,
+                command._replace(argv=with_own_program(command.argv)),
                 stdin_path,
                 feed,
                 stopper=self.stopper,
@@ -17655,6 +17673,7 @@ __all__ = [
     "markdown_text",
     "merge_commits",
     "own_environment",
+    "own_program",
     "print_lines",
     "printable",
     "quote_words",

@@ -119,7 +119,7 @@ class Narrator:
     def follow(self, verb: str, *options: str) -> int:
         """Run a geng command on the spec, and return its exit code."""
         self.transcript = []
-        argv = [sys.executable, geng.__file__, verb, *options, "--", self.store.spec]
+        argv = [*geng.own_program(), verb, *options, "--", self.store.spec]
         with subprocess.Popen(
             argv,
             stdin=subprocess.DEVNULL,

@@ -22,7 +22,7 @@ from ..spec.globs import glob_matcher
 from ..spec.keys import Table
 from ..spec.model import NAME, Budget, Graph, Launcher, Node, Role, Settings, Spec
 from ..store.run import Run
-from ..store.specs import KIT, load_spec
+from ..store.specs import KIT, load_spec, own_program
 from ..store.store import Store
 from ..views.formats import align, format_cost, format_seconds
 from ..views.markdown import markdown_summary, markdown_text
@@ -71,6 +71,7 @@ __all__ = [
     "markdown_text",
     "merge_commits",
     "own_environment",
+    "own_program",
     "print_lines",
     "printable",
     "quote_words",

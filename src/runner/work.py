@@ -23,6 +23,7 @@ from ..replies.failures import without_noise
 from ..replies.verdicts import VERDICT_LINE, without_verdict
 from ..schedule.jobs import Job
 from ..spec.model import GOAL, MAX_PROMPT_BYTES
+from ..store.specs import with_own_program
 from .workshop import Workshop
 
 
@@ -134,7 +135,7 @@ class Work:
             self.journal.record_now("alive", node=self.job.address, stop=command.stop)
         try:
             ended = run_process(
-                command,
+                command._replace(argv=with_own_program(command.argv)),
                 stdin_path,
                 feed,
                 stopper=self.stopper,

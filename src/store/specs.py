@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,24 @@ from ..spec.reading import decode_text, parse_toml
 
 HERE = Path(os.path.abspath(__file__))
 KIT = HERE.with_name("geng_kit") if HERE.with_name("geng_kit").is_dir() else HERE.parent  # tools, adapters, examples
+IMPORT_AND_RUN = (
+    "import os, sys; del sys.argv[0]; sys.path[0] = os.path.dirname(sys.argv[0]); import geng; sys.exit(geng.main())"
+)
+
+
+def own_program() -> list[str]:
+    """The words that start this geng again.
+
+    Python compiles a script at every start, but keeps what it has imported. So a geng that was imported, as an
+    installed one is, has the next one imported too.
+    """
+    is_compiled = __name__ == "geng" and HERE.name == "geng.py"
+    return [sys.executable, "-c", IMPORT_AND_RUN, str(HERE)] if is_compiled else [sys.executable, str(HERE)]
+
+
+def with_own_program(argv: Sequence[str]) -> Sequence[str]:
+    """A command that begins `{python} {geng}` gets the quickest way to do that."""
+    return [*own_program(), *argv[2:]] if list(argv[:2]) == [sys.executable, str(HERE)] else argv
 
 
 class DiskFiles:

@@ -1,4 +1,4 @@
-"""A short form of the campaign in chaos.py, and proof that its audit can see each kind of fault."""
+"""Proof that the campaign in chaos.py, which .ci/run runs, can see each kind of fault."""
 
 import subprocess
 import sys
@@ -11,11 +11,6 @@ from tests.support.journals import journal_of
 
 @linux_only
 class Chaos(unittest.TestCase):
-    def test_a_few_kills_do_no_harm(self):
-        trials = list(chaos.campaign(kills=12, seed=1))
-        self.assertEqual([(trial.example, trial.faults) for trial in trials if trial.faults], [])
-        self.assertEqual(sum(trial.kills for trial in trials), 12)
-
     def test_the_audit_sees_faults_that_are_planted(self):
         calm = chaos.undisturbed("migration")
         with chaos.Trial("migration") as trial:

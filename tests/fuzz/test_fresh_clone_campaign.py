@@ -1,4 +1,4 @@
-"""A short form of the campaign in fresh_clone.py, and proof that its checks can see a fault."""
+"""Proof that the campaign in fresh_clone.py, which .ci/run runs, can see each kind of fault."""
 
 import unittest
 
@@ -8,11 +8,6 @@ from tests.support.case import linux_only
 
 @linux_only
 class FreshClone(unittest.TestCase):
-    def test_a_few_seeds_find_no_fault(self):
-        findings = list(fresh_clone.campaign(range(1, 5)))
-        self.assertEqual([finding for finding in findings if finding.faults], [])
-        self.assertIn("green", [ending for finding in findings for ending in finding.endings])
-
     def test_the_checks_see_faults_that_are_planted(self):
         with fresh_clone.Trial(1) as trial:
             trial.draw_project()

@@ -1,4 +1,4 @@
-"""A short form of the campaign in landing.py, and proof that its checks can see a fault."""
+"""Proof that the campaign in landing.py, which .ci/run runs, can see each kind of fault."""
 
 import unittest
 
@@ -8,11 +8,6 @@ from tests.support.case import linux_only
 
 @linux_only
 class Landing(unittest.TestCase):
-    def test_a_seed_finds_no_fault(self):
-        finding = landing.try_seed(1, {"backlog": 2, "land": 1})
-        self.assertEqual(finding.faults, [])
-        self.assertTrue(finding.counts["landed"])
-
     def test_the_checks_see_faults_that_are_planted(self):
         with landing.Trial(1) as trial:
             trial.draw_project()

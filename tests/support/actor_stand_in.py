@@ -1,9 +1,10 @@
 """An agent that plays the acts that a test wrote for its node, one a call, and records what it was given.
 
 An act is an exit code, or a table whose keys are played in the order of `play`. A node's last act repeats.
+
+It is started thousands of times, so its files hold Python literals: importing `json` would double its time.
 """
 
-import json
 import os
 import sys
 import time
@@ -41,13 +42,15 @@ def record(node, prompt):
         "cause": cause and read(cause),
         "files": {name: read(name) for name in os.listdir() if name.endswith(".txt")},
     }
-    write(outside(f"{stem}.part"), json.dumps(call))
+    write(outside(f"{stem}.part"), ascii(call))
     os.replace(outside(f"{stem}.part"), outside(f"calls/{stem}@{turn}"))
     return turn
 
 
 def play(act, prompt):
     if "usage" in act:
+        import json
+
         write(os.environ["GENG_USAGE"], act["usage"] if isinstance(act["usage"], str) else json.dumps(act["usage"]))
     if "signal" in act:
         write(outside(act["signal"]), "")
@@ -69,7 +72,7 @@ def play(act, prompt):
 def main():
     node, prompt = os.environ["GENG_NODE"], sys.stdin.buffer.read().decode()
     turn = record(node, prompt)
-    script = json.loads(read(outside("script.json")))
+    script = eval(read(outside("script")))
     acts = script.get(node, script.get(node.split("/")[-1], 0))
     act = acts[min(turn, len(acts) - 1)] if isinstance(acts, list) else acts
     return play(act if isinstance(act, dict) else {"exit": act}, prompt)

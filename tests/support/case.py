@@ -13,6 +13,8 @@ import time
 import unittest
 from pathlib import Path
 
+from tests.support import forking
+
 ROOT = Path(__file__).resolve().parents[2]
 GENG = ROOT / "geng.py"
 if str(ROOT) not in sys.path:
@@ -93,16 +95,12 @@ class Case(unittest.TestCase):
 
     def geng(self, *args, code=0, cwd=None, env=None, stdin=""):
         """Run geng to its end; check its exit code (unless None) and that it showed no traceback."""
-        done = subprocess.run(
-            [*COMMAND, *map(str, args)],
-            cwd=cwd or self.dir,
-            env={**self.env, **(env or {})},
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=PATIENCE,
-        )
+        words, cwd, env = list(map(str, args)), cwd or self.dir, {**self.env, **(env or {})}
+        if forking.can_stand_in(env) and not stdin:
+            done = forking.run_geng(words, cwd, env, PATIENCE)
+        else:
+            text = {"input": stdin, "capture_output": True, "encoding": "utf-8", "errors": "replace"}
+            done = subprocess.run([*COMMAND, *words], cwd=cwd, env=env, timeout=PATIENCE, **text)
         self.assertNotIn("Traceback (most recent", done.stderr)
         if code is not None:
             self.assertEqual(done.returncode, code, f"\n{done.stdout}{done.stderr}")

@@ -1,5 +1,6 @@
 """Tests that read as stories: a few nodes, what each does when called, and who was called with what."""
 
+import ast
 import json
 import re
 import textwrap
@@ -60,7 +61,7 @@ class Story(Case):
     def script(self, by_address=(), **acts):
         """Say what nodes do. The script is outside the spec, so changing it changes no recipe."""
         self.acts.update(by_address, **acts)
-        (self.outside / "script.json").write_text(json.dumps(self.acts))
+        (self.outside / "script").write_text(ascii(self.acts))
 
     def edit(self, old, new, name="graph.toml"):
         self.assertIn(old, self.read(name))
@@ -90,7 +91,7 @@ class Story(Case):
         self.git("switch", "-q", "main")
 
     def calls(self, node=None):
-        found = [SimpleNamespace(**json.loads(path.read_text())) for path in (self.outside / "calls").iterdir()]
+        found = [SimpleNamespace(**ast.literal_eval(path.read_text())) for path in (self.outside / "calls").iterdir()]
         return sorted((call for call in found if node in (None, call.node)), key=lambda call: call.at)
 
     def assertRan(self, order):

@@ -1,4 +1,4 @@
-"""Suites of tasks, and a grader that only working code can satisfy. tests/real/eval tries all 15 tasks."""
+"""Suites of tasks, and a grader that only working code can satisfy. .ci/run validates all 15 tasks."""
 
 import shutil
 from collections import Counter
@@ -43,8 +43,8 @@ class Grading(Case):
 
 
 class BuiltIn(Grading):
-    def test_every_task_fails_at_its_start_and_passes_with_its_solution(self):
-        self.assertIn("15/15 tasks fail at their start", self.geng("eval", "validate").stdout)
+    def test_a_task_fails_at_its_start_and_passes_with_its_solution(self):
+        self.assertIn("1/1 tasks fail at their start", self.geng("eval", "validate", "--task", "exact-cents").stdout)
         self.assertEqual(Counter(task.kind for task in load_tasks(BUILT_IN)), {"bug": 6, "feature": 7, "security": 2})
 
     def test_only_a_solution_passes(self):

@@ -4,9 +4,7 @@ Each is a process in a session of its own that prints to a file, so closing the 
 """
 
 import itertools
-import os
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
@@ -33,7 +31,7 @@ class Command:
         self.is_dismissed = False
         with log.open("wb") as output:
             self.process = subprocess.Popen(
-                [sys.executable, os.path.abspath(geng.__file__), *order.words],
+                [*geng.own_program(), *order.words],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

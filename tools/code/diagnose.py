@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import sys
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,7 +79,7 @@ def as_first_run(command: Command, first: Transcript, base: str) -> Command:
     if not first.proof or re.search(r"geng\S* prove ", command_text(command)):
         return command
     given = [f"--run={command}"] if isinstance(command, str) else ["--", *command]
-    return [sys.executable, geng.__file__, "prove", f"--base={base}", *given]
+    return [*geng.own_program(), "prove", f"--base={base}", *given]
 
 
 def judge(transcript: Transcript, blame: Blame) -> Finding:

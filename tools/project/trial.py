@@ -8,7 +8,6 @@ are turned to it. The trial is a spec of two nodes, `code` and `probe`. Each dam
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,7 +69,7 @@ class Trial:
         return self.run_geng("--resume")
 
     def run_geng(self, *options: str) -> Outcome:
-        command = [sys.executable, geng.__file__, "run", self.spec.name, *options]
+        command = [*geng.own_program(), "run", self.spec.name, *options]
         pipe = subprocess.PIPE
         with subprocess.Popen(
             command, cwd=self.spec.parent, env=self.env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe

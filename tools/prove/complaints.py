@@ -24,7 +24,7 @@ def fails_alike(new: Run, base: Run) -> bool:
 
 
 def lacks_only_coverage(failed: Run, passed: Run) -> bool:
-    """Whether all that one run says is wrong, beyond what a passing run says too, is that coverage is short."""
+    """Whether a run with no report complains of nothing but coverage, beyond what a passing run says too."""
 
     def said(run: Run) -> set[str]:
         """Tests are numbered and counted, so all numbers are alike, but for the 0 of `0 failed`."""
@@ -32,7 +32,7 @@ def lacks_only_coverage(failed: Run, passed: Run) -> bool:
         return {re.sub(r"[1-9]\d*", "1", PATHS_AND_TIMES.sub("", line)).strip() for line in lines}
 
     news = said(failed) - said(passed)
-    return bool(news) and all(map(is_about_coverage, news))
+    return not failed.has_report and bool(news) and all(map(is_about_coverage, news))
 
 
 def is_about_coverage(line: str) -> bool:

@@ -90,14 +90,14 @@ def find_outgrown(runs: Experiments, reported: set[Test]) -> Finding | None:
             return None
         # A test may fail for lack of the others, so only a run of them all can accuse it.
     old = runs.old_tests(None)
-    if not old.has_report and lacks_only_coverage(old, runs.new):
-        return None  # the base's tests cannot cover code that the base lacked
     tests = [test for test in outgrown_in(old, runs, list(base.outcomes)) if test not in reported]
     return Finding(Verdict.WEAKENED, "failing as the base had them", tests, old.output) if tests else None
 
 
 def outgrown_in(old: Run, runs: Experiments, tests: list[Test]) -> list[Test]:
     base, new, changes = runs.base.run, runs.new, runs.changes
+    if lacks_only_coverage(old, new):
+        return []  # the base's tests cannot cover code that the base lacked
     passing_then = Counter(test.file for test in base.passed)
     passing_now = Counter(test.file for test in old.passed)
     rewritten = set(changes.with_role(Role.TEST))
