@@ -6550,7 +6550,8 @@ def route_text(step: Step) -> str:
 #
 # The jobs that wait for a slot, and which agent each is to call.
 #
-# Jobs that wait for the same things share a line, so that only the first of each line has to be looked at.
+# A job is looked at once as its turn comes. If it cannot start then, it shares a line with those that wait for the same
+# things, and only the first of each line is looked at again. So a pass does not take longer as more jobs wait.
 # ======================================================================================================================
 
 READ_ONLY = "_ro"  # ends the name of an agent's twin
@@ -6568,13 +6569,26 @@ class Ticket(NamedTuple):
 
 class Lines:
     def __init__(self) -> None:
+        self.new: list[Ticket] = []
         self.lines: dict[Hashable, list[Ticket]] = {}
         self.serial = 0
 
     def add(self, step: Step, job: Job) -> None:
         self.serial += 1
-        line = self.lines.setdefault(self.serial if waits_by_itself(job) else shared_line(job), [])
-        heapq.heappush(line, Ticket(-step.rank, step.order, self.serial, step, job))
+        heapq.heappush(self.new, Ticket(-step.rank, step.order, self.serial, step, job))
+
+    def in_order(self) -> Iterator[Ticket]:
+        """The tickets that are worth a look: the new ones, and the first of each line."""
+        firsts = deque(self.firsts())
+        while self.new or firsts:
+            if firsts and (not self.new or firsts[0] < self.new[0]):
+                yield firsts.popleft()
+                continue
+            ticket = heapq.heappop(self.new)
+            if ticket.step.job is ticket.job:
+                name = ticket.serial if waits_by_itself(ticket.job) else shared_line(ticket.job)
+                heapq.heappush(self.lines.setdefault(name, []), ticket)
+                yield ticket
 
     def firsts(self) -> list[Ticket]:
         """The first of each line, in order. A ticket whose step has another job by now is thrown away."""
@@ -7517,7 +7531,7 @@ class Schedule(Agenda):
         self.wake_at = 0.0
         if self.slots_taken >= self.options.slots or self.is_alone:
             return None
-        for ticket in self.lines.firsts():
+        for ticket in self.lines.in_order():
             if self.are_slots_spoken_for(ticket):
                 return None
             if used_up := self.used_up_budget():

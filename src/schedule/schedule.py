@@ -49,7 +49,7 @@ class Schedule(Agenda):
         self.wake_at = 0.0
         if self.slots_taken >= self.options.slots or self.is_alone:
             return None
-        for ticket in self.lines.firsts():
+        for ticket in self.lines.in_order():
             if self.are_slots_spoken_for(ticket):
                 return None
             if used_up := self.used_up_budget():

@@ -1,11 +1,13 @@
 """The jobs that wait for a slot, and which agent each is to call.
 
-Jobs that wait for the same things share a line, so that only the first of each line has to be looked at.
+A job is looked at once as its turn comes. If it cannot start then, it shares a line with those that wait for the same
+things, and only the first of each line is looked at again. So a pass does not take longer as more jobs wait.
 """
 
 import heapq
 import math
-from collections.abc import Hashable, Mapping
+from collections import deque
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..journal.results import Cut, Result
@@ -29,13 +31,26 @@ class Ticket(NamedTuple):
 
 class Lines:
     def __init__(self) -> None:
+        self.new: list[Ticket] = []
         self.lines: dict[Hashable, list[Ticket]] = {}
         self.serial = 0
 
     def add(self, step: Step, job: Job) -> None:
         self.serial += 1
-        line = self.lines.setdefault(self.serial if waits_by_itself(job) else shared_line(job), [])
-        heapq.heappush(line, Ticket(-step.rank, step.order, self.serial, step, job))
+        heapq.heappush(self.new, Ticket(-step.rank, step.order, self.serial, step, job))
+
+    def in_order(self) -> Iterator[Ticket]:
+        """The tickets that are worth a look: the new ones, and the first of each line."""
+        firsts = deque(self.firsts())
+        while self.new or firsts:
+            if firsts and (not self.new or firsts[0] < self.new[0]):
+                yield firsts.popleft()
+                continue
+            ticket = heapq.heappop(self.new)
+            if ticket.step.job is ticket.job:
+                name = ticket.serial if waits_by_itself(ticket.job) else shared_line(ticket.job)
+                heapq.heappush(self.lines.setdefault(name, []), ticket)
+                yield ticket
 
     def firsts(self) -> list[Ticket]:
         """The first of each line, in order. A ticket whose step has another job by now is thrown away."""

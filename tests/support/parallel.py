@@ -136,7 +136,7 @@ def parse(argv):
     parser.add_argument("names", nargs="*", metavar="NAME", default=["tests"], help="default: all")
     parser.add_argument("-k", metavar="TEXT", action="append", default=[], help="only tests with this in their name")
     # Many tests spend time waiting, so there are more workers than cores.
-    jobs = min(32, 2 * (os.cpu_count() or 1))
+    jobs = min(32, 3 * (os.cpu_count() or 1))
     parser.add_argument("-j", "--jobs", type=int, default=jobs, metavar="N", help=f"tests at a time (default: {jobs})")
     parser.add_argument("--slowest", type=int, default=0, metavar="N", help="list the N modules that took longest")
     args = parser.parse_args(argv)

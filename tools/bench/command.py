@@ -25,6 +25,7 @@ CASES: dict[str, Case] = {
     for case in (
         races.pipelines,
         races.crowded,
+        races.start,
         races.trivial,
         races.noop,
         worktrees.chain,

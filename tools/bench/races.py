@@ -106,10 +106,8 @@ def pipelines(bench: Bench) -> Iterator[Figure]:
     """8 pipelines of 6 steps with log-normal durations, on 8 slots"""
     bound = bench.size(10, 0.1)
     steps = pipeline_graph(8, 8, bound, bench.seed)
-    own = {
-        "geng": geng_entrant(bench, steps, 8, bench.script()).fresh,
-        "geng, in waves": geng_entrant(bench, steps, 8, bench.script(), "--schedule", "waves").fresh,
-    }
+    own = {name: entrant.fresh for name, entrant in both_gengs(bench, steps, 8).items()}
+    own["geng, in waves"] = geng_entrant(bench, steps, 8, bench.script(), "--schedule", "waves").fresh
     peers = {name: entrant.fresh for name, entrant in peer_entrants(bench, steps, 8).items()}
     others = {**peers, BOUND: lambda: Sample(bound)}
     yield from bench.race("8 pipelines, 8 slots", own, others, BOUND, {"geng": "at most 1.05x"})
@@ -123,6 +121,14 @@ def crowded(bench: Bench) -> Iterator[Figure]:
     peers = {name: entrant.again for name, entrant in peer_entrants(bench, steps, 6).items()}
     others = {**peers, BOUND: lambda: Sample(bound)}
     yield from bench.race("12 pipelines, 6 slots, run before", own, others, BOUND, {"geng": "at most 1.05x"})
+
+
+def start(bench: Bench) -> Iterator[Figure]:
+    """a graph of one trivial node, from start to end, against a library for graphs of agents"""
+    steps = layered(1, bench.seed)
+    own = {name: entrant.fresh for name, entrant in both_gengs(bench, steps, 1).items()}
+    peers = {name: entrant.fresh for name, entrant in peer_entrants(bench, steps, 1).items()}
+    yield from bench.race("One trivial node", own, peers, "langgraph", dict.fromkeys(own, "at most 0.5x"))
 
 
 def trivial(bench: Bench) -> Iterator[Figure]:
