@@ -8114,7 +8114,7 @@ def has_failed_by_verdict(row: Row) -> bool:
 #
 # A run as JSON: what `status --json` prints, and what every other view of a whole run is made from.
 #
-# docs/status.md lists the fields.
+# docs/reference.md lists the fields.
 # ======================================================================================================================
 
 JOB_FIELDS = (

@@ -1,6 +1,6 @@
 """A run as JSON: what `status --json` prints, and what every other view of a whole run is made from.
 
-docs/status.md lists the fields.
+docs/reference.md lists the fields.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.case import ROOT, posix_only
+from tests.support.case import manual, posix_only
 from tests.support.story import EDIT, REPAIR, Story, says
 
 
@@ -135,7 +135,7 @@ class Format(Status):
         self.go()
         run = self.described()
         tables = [run, run["usage"], *run["nodes"].values(), *run["jobs"], *run["rounds"], *run["branches"]]
-        documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/status.md").read_text(encoding="utf-8")))
+        documented = set(re.findall(r"`(\w+)`", manual("reference", "The JSON of `status`")))
         self.assertEqual({name for table in tables for name in table} - documented, set())
 
 

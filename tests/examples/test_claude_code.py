@@ -10,7 +10,7 @@ import subprocess
 import sys
 import unittest
 
-from tests.support.case import ROOT, Case, posix_only
+from tests.support.case import ROOT, Case, manual, posix_only
 from tests.support.scripted_agents import script_agents
 from tests.support.story import Story, writes
 
@@ -107,8 +107,8 @@ class Hook(Case):
     @posix_only
     @unittest.skipUnless(shutil.which("python3"), "the settings name python3")
     def test_installed_as_the_manual_says_it_blocks_with_exit_2_and_fails_closed(self):
-        manual = (ROOT / "docs" / "claude-code.md").read_text(encoding="utf-8")
-        install = re.search(r"```sh\n(.*?)```", manual, re.DOTALL)[1]
+        page = manual("agents", "Using geng from Claude Code")
+        install = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1]
         subprocess.run(["sh", "-ec", install], cwd=self.dir, env={**self.env, "GENG": str(ROOT)}, check=True)
         self.assertIn("[nodes.", self.read(".claude/skills/geng/spec.md"))
         (entry,) = json.loads(self.read(".claude/settings.json"))["hooks"]["PreToolUse"]

@@ -64,8 +64,8 @@ class Docs(Case):
         tables = (geng.Spec, geng.Settings, geng.Budget, geng.Agent, geng.Launcher, geng.Node)
         self.assertEqual([key for table in tables for key in table.KEYS if f"`{key}`" not in page], [])
 
-    def test_the_agents_page_names_every_key_inside_an_agent(self):
-        page = (ROOT / "docs/agents.md").read_text(encoding="utf-8")
+    def test_the_reference_names_every_key_inside_an_agent(self):
+        page = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
         keys = [(name, key) for name, (_, table) in geng.Agent.NESTED.items() for key in table.KEYS]
         self.assertEqual([(name, key) for name, key in keys if not re.search(rf"`({name}\.)?{key}\b", page)], [])
 

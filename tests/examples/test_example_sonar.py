@@ -3,7 +3,7 @@
 import json
 import tomllib
 
-from tests.support.case import ROOT
+from tests.support.case import manual
 from tests.support.scripted_agents import AgentExample, verdict
 from tests.support.sonar_stand_in import SonarQube
 from tests.support.story import writes
@@ -30,8 +30,8 @@ class InDeliver(AgentExample):
     name = "deliver"
 
     def test_the_node_from_the_manual_fits_in(self):
-        manual = (ROOT / "docs" / "sonar.md").read_text(encoding="utf-8")
-        node = manual.partition("```toml fragment")[2].partition("```")[0]
+        page = manual("gates", "SonarQube")
+        node = page.partition("```toml fragment")[2].partition("```")[0]
         self.edit('[nodes.diff]\nneeds = "quality"', node + '[nodes.diff]\nneeds = "sonar"')
         self.assertRegex(self.command("plan"), r": quality\n.*: sonar\n.*: diff\n")
 

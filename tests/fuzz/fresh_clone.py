@@ -6,10 +6,8 @@ machine. Every green is checked by cloning the named branch afresh, and running 
 Exits 0 when no fault is found, else 1.
 """
 
-import argparse
 import functools
 import json
-import os
 import random
 import re
 import shutil
@@ -17,10 +15,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.fuzz.campaigns import count_faults, parse_options, try_seeds
 from tests.support.agent_story import AgentStory
 from tests.support.case import PATIENCE
 from tests.support.findable import findable_words
@@ -218,38 +216,15 @@ def seconds_of_a_run():
         return time.monotonic() - began
 
 
-def campaign(seeds, jobs=1, keep=None):
-    """The finding of each seed, in order."""
-    try_one = functools.partial(try_seed, window=seconds_of_a_run(), keep=keep)
-    workers = ThreadPoolExecutor(jobs)
-    try:
-        yield from workers.map(try_one, seeds)
-    finally:
-        workers.shutdown(cancel_futures=True)
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=1000, help="how many seeds to try (default: 1000)")
-    parser.add_argument("--seed", type=int, default=1, help="the first seed (default: 1)")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="seeds at a time (default: one for each core)")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="copy each trial that has a fault here")
-    args = parser.parse_args()
-    if sys.platform != "linux":
-        parser.error("finding a trial's processes needs Linux's /proc")
-
-    faults, endings, kills, pieces = Counter(), Counter(), 0, 0
-    for finding in campaign(range(args.seed, args.seed + args.runs), args.jobs, args.keep):
-        endings.update(finding.endings)
-        kills += finding.kills
-        pieces += finding.pieces
-        for fault, detail in finding.faults:
-            faults[fault] += 1
-            print(f"seed {finding.seed}: {fault}: {detail}", flush=True)
-    print(f"{args.runs} seeds: {endings['green']} green, {endings['red']} red, {kills} kills, {pieces} pieces of work")
-    for fault in FAULTS:
-        print(f"{faults[fault]:6} {fault}")
-    return 1 if faults else 0
+    options = parse_options(__doc__, runs=1000)
+    findings = try_seeds(functools.partial(try_seed, window=seconds_of_a_run(), keep=options.keep), options)
+    endings = Counter(ending for finding in findings for ending in finding.endings)
+    kills = sum(finding.kills for finding in findings)
+    pieces = sum(finding.pieces for finding in findings)
+    outcomes = f"{endings['green']} green, {endings['red']} red"
+    print(f"{options.runs} seeds: {outcomes}, {kills} kills, {pieces} pieces of work")
+    return count_faults(findings, FAULTS)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ the gate that fail by chance, the person's commits and edits, and when the kills
 the machine. Needs Linux. Exits 0 when no fault is found, else 1.
 """
 
-import argparse
 import contextlib
 import functools
 import itertools
@@ -17,10 +16,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.fuzz.campaigns import count_faults, parse_options, try_seeds
 from tests.support.case import COMMAND, PATIENCE
 from tests.support.killing import Killing
 from tests.support.task_story import GATE, TaskStory
@@ -265,36 +264,12 @@ def seconds_of_commands():
         return {"backlog": backlog * 1.5, "land": time.monotonic() - began - backlog}
 
 
-def campaign(seeds, jobs=1, keep=None):
-    """The finding of each seed, in order."""
-    try_one = functools.partial(try_seed, windows=seconds_of_commands(), keep=keep)
-    workers = ThreadPoolExecutor(jobs)
-    try:
-        yield from workers.map(try_one, seeds)
-    finally:
-        workers.shutdown(cancel_futures=True)
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=500, help="how many seeds to try (default: 500)")
-    parser.add_argument("--seed", type=int, default=1, help="the first seed (default: 1)")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="seeds at a time (default: one for each core)")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="copy each trial that has a fault here")
-    args = parser.parse_args()
-    if sys.platform != "linux":
-        parser.error("finding a trial's processes needs Linux's /proc")
-
-    faults, counts = Counter(), Counter()
-    for finding in campaign(range(args.seed, args.seed + args.runs), args.jobs, args.keep):
-        counts += finding.counts
-        for fault, detail in finding.faults:
-            faults[fault] += 1
-            print(f"seed {finding.seed}: {fault}: {detail}", flush=True)
-    print(f"{args.runs} seeds: " + ", ".join(f"{count} {what}" for what, count in sorted(counts.items())))
-    for fault in FAULTS:
-        print(f"{faults[fault]:6} {fault}")
-    return 1 if faults else 0
+    options = parse_options(__doc__, runs=500)
+    findings = try_seeds(functools.partial(try_seed, windows=seconds_of_commands(), keep=options.keep), options)
+    counts = sum((finding.counts for finding in findings), Counter())
+    print(f"{options.runs} seeds: " + ", ".join(f"{count} {what}" for what, count in sorted(counts.items())))
+    return count_faults(findings, FAULTS)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,12 @@ def remove_tree(path):
     shutil.rmtree(path, ignore_errors=True)
 
 
+def manual(page, heading):
+    """A page of docs/, from one of its main headings to the next."""
+    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    return text.split(f"\n## {heading}\n")[1].partition("\n## ")[0]
+
+
 class Case(unittest.TestCase):
     """Each test gets `self.dir` to work in, `self.outside` beside it, and `self.env` with an empty HOME.
 

@@ -4,7 +4,7 @@ import socket
 import sys
 import unittest
 
-from tests.support.case import ROOT, Case, linux_only, posix_only
+from tests.support.case import Case, linux_only, manual, posix_only
 from tests.support.path_stand_in import BarePath
 from tools.code.blame import Kind, symptom_in
 from tools.code.declared import declared_in
@@ -71,10 +71,10 @@ class Verdicts(Diagnose):
 
 @posix_only
 class InAGraph(BarePath):
-    """The graph in docs/repository-tools.md."""
+    """The graph in docs/gates.md."""
 
     def run_graph(self, implement, check, code=0):
-        page = (ROOT / "docs/repository-tools.md").read_text(encoding="utf-8")
+        page = manual("gates", "Quick tests, flaky tests and a map")
         spec = page.partition("```toml\n")[2].partition("```")[0]
         self.repo({**PROJECT, "test_other.py": check, "g.toml": spec})
         self.program(

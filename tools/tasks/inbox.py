@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
 
 
 def describe_tasks(project: Project, tasks: Tasks) -> list[Json]:
-    """What `geng inbox --json` prints. docs/tasks.md lists the fields."""
+    """What `geng inbox --json` prints. docs/reference.md lists the fields."""
     if not tasks:
         return []
     tip = project.tip()
