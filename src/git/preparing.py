@@ -62,7 +62,11 @@ def fill_anew(folder: PoolFolder, parts: list[Tracked]) -> None:
             delete_path(entry.path)
     for part in parts:
         part.check_out()
-    folder.update(young=young_files(folder, [part.prefix + path for part in parts for path in part.entries]))
+    young = young_files(folder, [part.prefix + path for part in parts for path in part.entries])
+    folder.update(young=young)
+    if not young:  # any later edit changes a file's second, so git need not read them all again to be sure
+        for part in parts:
+            os.utime(part.index)
 
 
 def young_files(folder: PoolFolder, written: Collection[str]) -> Stamps:
