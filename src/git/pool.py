@@ -1,8 +1,11 @@
 """Lend worktrees to jobs.
 
 A repository's worktrees are a pool, shared by all its items, runs and processes. A job never waits for one, unless it
-demands a certain folder: if none is free the pool grows, and it shrinks again when too many lie idle. Agents and
-commands keep to their own folders where they can, since `setup` must be run again for a command after any agent.
+demands a certain folder: if none is free the pool grows, and it shrinks again when too many lie idle.
+
+A folder is chosen so that `setup` runs least. It must run again for a command after any agent, so with `setup_inputs`
+the two keep to their own folders. Without them it serves only one commit, so a reviewer or a fixer follows the gate
+into its folder, and those that were set up on the base are kept for the writers.
 """
 
 import os
@@ -37,16 +40,29 @@ def folder_fit(state: FolderState, order: Order, setup: str) -> list[int]:
     commands_done = shared_start(state.ran, order.after) if is_same_commit and has_setup else 0
     commands_lost = len(state.ran) - commands_done
     setup_saw_this_commit = state.setup_commit == order.commit
-    return [holds_the_attempt, commands_done, is_same_kind, has_setup, -commands_lost, setup_saw_this_commit]
+    if not is_set_up_for_each_commit(order):
+        return [holds_the_attempt, commands_done, is_same_kind, has_setup, -commands_lost, setup_saw_this_commit]
+    is_ready = has_setup and setup_saw_this_commit
+    costs_others_least = is_same_kind if is_ready else state.setup_commit != order.base
+    return [holds_the_attempt, commands_done, is_ready, costs_others_least, -commands_lost]
 
 
-def is_worth_sparing(state: FolderState, order: Order) -> bool:
+def is_set_up_for_each_commit(order: Order) -> bool:
+    return bool(order.setup) and not order.setup_inputs
+
+
+def is_worth_sparing(state: FolderState, order: Order, setup: str) -> bool:
     """Whether a new folder is better, while the pool has room, than taking this one from those who could use it."""
     if state.phase == FolderPhase.IN_USE:  # its holder was killed, and its job may be resumed here
         return state.label != order.resume_from
-    if order.setup:
-        return state.phase == FolderPhase.IDLE and state.for_agent != order.for_agent
-    return bool(state.ran) and not (state.commit == order.commit and shared_start(state.ran, order.after))
+    if not order.setup:
+        return bool(state.ran) and not (state.commit == order.commit and shared_start(state.ran, order.after))
+    is_of_other_kind = state.phase == FolderPhase.IDLE and state.for_agent != order.for_agent
+    if not is_set_up_for_each_commit(order):
+        return is_of_other_kind
+    if may_reuse_setup(state, order, setup) and state.setup_commit == order.commit:
+        return is_of_other_kind and bool(state.ran)
+    return state.setup == setup and state.setup_commit == order.base  # the next task starts from that
 
 
 class Pool:
@@ -146,7 +162,7 @@ class Pool:
             states = {home: read_folder_state(home) for home in folders_of(pool)}
             ranked = sorted(states, key=lambda home: folder_fit(states[home], order, setup), reverse=True)
             usable = [home for home in ranked if home not in self.unsavable]
-            choices = [home for home in usable if not is_worth_sparing(states[home], order)]
+            choices = [home for home in usable if not is_worth_sparing(states[home], order, setup)]
             if len(states) >= self.settings.size:
                 choices += [home for home in usable if home not in choices]
             for home in choices:

@@ -188,6 +188,16 @@ class Setup(AgentStory):
         self.go()
         self.assertLessEqual(self.ran().count("setup"), 2)
 
+    def test_with_no_inputs_named_setup_runs_once_for_each_commit_that_is_judged(self):
+        review = 'nodes.review = { needs = "test", writes = [], prompt = "Review." }'
+        self.project(
+            gated("grep good made/code", f'settings.setup = "{self.GENERATE}"\n{review}'), self.FILES, review=""
+        )
+        for work in ("first", "second", "third"):
+            self.agents(impl=f"echo {work} > code.txt")
+            self.go()
+        self.assertEqual(self.ran().count("setup"), 4)  # on the base, and on each piece of work
+
     def test_setup_is_repeated_once_one_of_its_inputs_has_changed(self):
         settings = f'settings = {{ setup = "{self.GENERATE}", setup_inputs = ["schema.txt"] }}'
         self.project(
