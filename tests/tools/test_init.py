@@ -43,6 +43,11 @@ class Init(BarePath):
 
 
 class PythonProjects(Init):
+    def test_a_linter_at_the_version_that_tox_pins(self):
+        tox = "[testenv:check]\ndeps =\n  pytest-ruff==0.4\n  ruff==0.15.2\ncommands = ruff check .\n"
+        found = self.propose({**PYTHON, "pyproject.toml": PACKAGE + "[tool.ruff]\nfix = false\n", "tox.ini": tox})
+        self.assertIn(" ruff==0.15.2", found["setup"])
+
     def test_an_extra_and_a_linter_at_its_pre_commit_version(self):
         found = self.propose(
             {

@@ -38,7 +38,7 @@ APPROVAL = '\n[nodes.sign]\nneeds = "test"\nagent = "human"\nprompt = "Good?"\n'
 
 @posix_only
 class Do(TaskStory):
-    def test_a_project_with_no_spec_goes_from_words_to_main(self):
+    def project_with_no_spec(self):
         programs = self.outside / "bin"
         self.write(programs / "claude", CLAUDE).chmod(0o755)
         (programs / "python3").symlink_to(os.path.realpath(sys.executable))
@@ -47,6 +47,19 @@ class Do(TaskStory):
         self.env["PATH"] = str(programs)
         self.repo(PYTHON_PROJECT)
 
+    def test_nobody_is_paid_to_fight_a_guessed_gate_that_fails_already(self):
+        self.project_with_no_spec()
+        self.commit({"Makefile": PYTHON_PROJECT["Makefile"] + "lint:\n\t@echo 818 faults in old code; exit 1\n"})
+        refusal = self.geng("do", "Add three", code=1)
+        self.assertIn("818 faults", refusal.stdout)
+        self.assertRegex(refusal.stderr, r"(?s)nobody was paid: quality failed.*geng init")
+        self.assertEqual(self.inbox(), {})
+
+        self.geng("init", "--yes", "--lint", "")
+        self.assertIn("add-three is ready", self.say("do", "Add three"))
+
+    def test_a_project_with_no_spec_goes_from_words_to_main(self):
+        self.project_with_no_spec()
         self.assertIn("add-three is ready", self.say("do", "Add three"))
         self.assertEqual(self.git("status", "--porcelain"), "")
         self.git("clean", "-xfdq")

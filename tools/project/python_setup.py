@@ -24,6 +24,7 @@ PYTEST_PLUGINS = {"--cov": "pytest-cov", "-n": "pytest-xdist", "--timeout": "pyt
 # A requirement that is a folder or a file, and so is built from the project.
 LOCAL_REQUIREMENT = re.compile(r"^\s*(?:-e|--editable|\.|[\w.-]+/)|\bfile:", re.MULTILINE)
 INCLUDED_FILE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S+)", re.MULTILINE)
+MAY_PIN_TOOLS = re.compile(r"tox\.(?:ini|toml)|noxfile\.py|pyproject\.toml|\.github/workflows/.*|\.gitlab-ci\.yml")
 LOCAL_IN_LOCK = re.compile(r'source = \{ (?:editable|directory|path) =|type = "(?:directory|file)"')
 
 
@@ -87,9 +88,11 @@ def choose_lists(project: PythonProject, tools: list[str]) -> tuple[list[Depende
 
 
 def pinned(checkout: Checkout, tool: str) -> str:
-    """A linter at the version that pre-commit runs, since a newer one finds faults in old code."""
+    """A tool at the version that the project runs, since a newer linter finds faults in old code."""
     hook = rf"repo: \S+/(?:mirrors-)?{tool}(?:-pre-commit(?:-mirror)?)?\s+rev: ['\"]?v?(\d+(?:\.\d+)+)"
     found = re.search(hook, checkout.text(PRE_COMMIT_CONFIG))
+    for path in filter(MAY_PIN_TOOLS.fullmatch, sorted(checkout.files)):
+        found = found or re.search(rf"(?<![\w-]){tool} ?== ?(\d+(?:\.\d+)+)(?![\w.*])", checkout.text(path))
     return f"{tool}=={found[1]}" if found else tool
 
 

@@ -233,6 +233,10 @@ class Night:
                 check_branch(Gates(self.project, [self.spec], base), base, say)
         except NoGates as error:
             say(f"note: the tasks cannot be tried together, or landed: {error.what}; {error.hint}")
+        except Stop as stop:
+            if specs.is_guessed(self.spec):
+                stop.hint += f". {specs.IF_GUESSED_WRONG}"
+            raise
         self.checked_base = base
 
     def ready_commits(self) -> list[str]:

@@ -8,12 +8,13 @@ from dataclasses import replace
 import geng
 
 from ..dotenv_files import known_secrets
-from ..service import FAILED, OK, WAIT, new_parser
+from ..service import FAILED, OK, WAIT, Stop, exit_code, new_parser
+from .gates import Gates
 from .inbox import describe_tasks, next_commands, remark
 from .intake import record_for
 from .records import Project, Record, say
 from .runs import command_line, options_to_run, prepare_retry, task_lock
-from .specs import PROPOSED_SPEC, choose_spec
+from .specs import IF_GUESSED_WRONG, choose_spec, is_guessed
 from .standing import CLOSED, State, list_tasks
 from .tickets import Ticket, checked_goal, title_of
 
@@ -34,17 +35,34 @@ def main(argv: list[str]) -> int:
     project = Project.here()
     project.tip()
     spec = choose_spec(project, args.spec)
+    if is_guessed(spec):
+        say("note: there is no geng.toml, so this uses the spec that `geng init` would propose")
+        if code := exit_code(lambda: try_guessed_gates(project, spec)):
+            return code
     record = record_for(project, Ticket(args.name or "", title_of(goal), goal), spec, known_secrets())
     name, held = claim_name(project, record)
     try:
         say(f"task {name}")
-        if spec.endswith(PROPOSED_SPEC):
-            say("note: there is no geng.toml, so this uses the spec that `geng init` would propose")
         if list_tasks(project)[name].state is State.FAILED:
             prepare_retry(project, list_tasks(project)[name])
         return run_here(project, name)
     finally:
         held.release()
+
+
+def try_guessed_gates(project: Project, spec: str) -> int:
+    """Until a task has passed them, they may be wrong for this project, and a fixer would be paid to fight them."""
+    tasks = list_tasks(project).values()
+    if any(task.record.spec == spec and (task.is_green or task.state is State.LANDED) for task in tasks):
+        return OK
+    say("trying its gates on your branch first")
+    with project.queue():
+        outcome = Gates(project, [spec], project.tip()).judge(project.tip())
+    if outcome.passed:
+        return OK
+    say(*(f"  | {line}" for line in geng.last_lines(outcome.output, 10)))
+    hint = f"{IF_GUESSED_WRONG}. With that file, `geng do` works on a branch that fails, too"
+    raise Stop(f"the gates fail before any change, so nobody was paid: {outcome.failure}", hint)
 
 
 def names_for(title: str) -> Iterator[str]:

@@ -19,6 +19,10 @@ from .records import Project
 OWN_SPEC = "geng.toml"
 PROPOSED_SPEC = ".geng-task.toml"
 GATES_SPEC = ".geng-land.toml"
+IF_GUESSED_WRONG = (
+    "geng found these commands by itself. `geng init` shows them, takes others with --setup, --lint and --test, "
+    "and saves them as geng.toml"
+)
 IGNORE_RULE = b"\n.geng-*.toml*\n"
 
 
@@ -30,6 +34,10 @@ def choose_spec(project: Project, given: str | None) -> str:
     spec = path_of(project, str(path))
     check_suits_tasks(load(project, spec))
     return spec
+
+
+def is_guessed(spec: str) -> bool:
+    return spec.endswith(PROPOSED_SPEC)
 
 
 def path_of(project: Project, given: str) -> str:
