@@ -109,7 +109,7 @@ def choose_agent(job: Job, state: State, swaps: Mapping[str, str], max_wait: flo
         return call_to(names[0], job, state)
     last_start = until if job.node.is_paid else math.inf
     if state.time >= last_start:
-        return Unavailable(0, "it is past the time until which agents may start")
+        return Unavailable(0, "the time or the budget for agents is up")
 
     ends = []
     notes = []
@@ -121,7 +121,7 @@ def choose_agent(job: Job, state: State, swaps: Mapping[str, str], max_wait: flo
         elif not rest or rest.until <= state.time:
             return call_to(name, job, state)
         elif rest.until >= last_start:
-            notes.append(f"{account} rests past the time until which agents may start: {rest.note}")
+            notes.append(f"{account} rests until after the time for agents is up: {rest.note}")
         elif rest.until - max(rest.since, state.session["time"]) > max_wait:
             notes.append(f"{account} rests for longer than `max_wait`: {rest.note}")
         else:
