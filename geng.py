@@ -3979,7 +3979,8 @@ def objections(rows: Iterable[Row]) -> list[str]:
         if row.result and has_objection(row) and not any(map(has_objection, row.children)):
             failures = [step.result for step in row.children if step.result and step.status is Status.FAIL]
             brief = (failures[-1] if failures else row.result).brief
-            lines.append(": ".join(filter(None, (row.address, row.result.name, brief))))
+            name = "" if f": {row.result.name}: " in brief else row.result.name  # `geng prove` says it itself
+            lines.append(": ".join(filter(None, (row.address, name, brief))))
     return lines
 
 
@@ -14191,6 +14192,8 @@ def restore_outs(run: Run) -> None:
 
 HERE = Path(os.path.abspath(__file__))
 KIT = HERE.with_name("geng_kit") if HERE.with_name("geng_kit").is_dir() else HERE.parent  # tools, adapters, examples
+OWN_SPEC = "geng.toml"
+PROPOSED_SPEC = ".geng-task.toml"  # written for the tasks of a project that has no spec of its own
 IMPORT_AND_RUN = (
     "import os, sys; del sys.argv[0]; sys.path[0] = os.path.dirname(sys.argv[0]); import geng; sys.exit(geng.main())"
 )
@@ -14209,6 +14212,17 @@ def own_program() -> list[str]:
 def with_own_program(argv: Sequence[str]) -> Sequence[str]:
     """A command that begins `{python} {geng}` gets the quickest way to do that."""
     return [*own_program(), *argv[2:]] if list(argv[:2]) == [sys.executable, str(HERE)] else argv
+
+
+def default_spec() -> str:
+    """The spec of a command that names none; empty if this folder has none."""
+    return next(filter(os.path.isfile, (OWN_SPEC, PROPOSED_SPEC)), "")
+
+
+def spec_or_default(given: str | None) -> str:
+    if given is None and not default_spec():
+        raise GengError(f"no spec is named, and there is no {OWN_SPEC} here", "name one, or make one: `geng init`")
+    return default_spec() if given is None else given
 
 
 class DiskFiles:
@@ -17405,9 +17419,6 @@ def command_tell(args: argparse.Namespace, store: Store) -> int:
 # The runner's commands, and their options.
 # ======================================================================================================================
 
-DEFAULT_SPEC = "geng.toml"
-
-
 class Option(NamedTuple):
     flags: tuple[str, ...]
     settings: dict[str, Any]
@@ -17509,7 +17520,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         formatter_class=partial(argparse.HelpFormatter, width=100),
         color=False,
     )
-    parser.add_argument("spec", nargs="?", help=f"the graph's TOML file; by default {DEFAULT_SPEC}")
+    parser.add_argument("spec", nargs="?", help=f"the graph's TOML file; by default {OWN_SPEC}")
     if verb.node:
         parser.add_argument("node", nargs="?", help=verb.node)
     for flags, settings in verb.options:
@@ -17521,17 +17532,15 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         args.spec, args.node = None, args.spec
     if verb.needs_node and not args.node:
         parser.error("the following arguments are required: node")
-    if args.spec is None and not os.path.isfile(DEFAULT_SPEC):
-        raise GengError(f"no spec is named, and there is no {DEFAULT_SPEC} here", "name one, or make one: `geng init`")
     if args.name == "":
         raise GengError("--name: the name is empty", "give one, or leave the option out")
-    args.spec = DEFAULT_SPEC if args.spec is None else args.spec
+    args.spec = spec_or_default(args.spec)
     return args
 
 
 def is_spec(word: str) -> bool:
     """Whether a lone argument is a spec. A node's address has no dot."""
-    return "." in word or not os.path.isfile(DEFAULT_SPEC)
+    return "." in word or not default_spec()
 
 
 # ======================================================================================================================
@@ -17671,6 +17680,8 @@ __all__ = [
     "GREEN",
     "KIT",
     "NAME",
+    "OWN_SPEC",
+    "PROPOSED_SPEC",
     "WAITING",
     "Agent",
     "Budget",
@@ -17717,6 +17728,7 @@ __all__ = [
     "secrets_added",
     "shorten",
     "shown_file",
+    "spec_or_default",
     "without_noise",
     "worktree_environment",
 ]

@@ -1,20 +1,18 @@
 """The runner's commands, and their options."""
 
 import argparse
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..base.errors import GengError
+from ..store.specs import OWN_SPEC, default_spec, spec_or_default
 from ..store.store import Store
 from .clean import command_clean
 from .run import command_plan, command_run
 from .status import command_logs, command_status
 from .steer import command_answer, command_stop, command_tell
-
-DEFAULT_SPEC = "geng.toml"
 
 
 class Option(NamedTuple):
@@ -118,7 +116,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         formatter_class=partial(argparse.HelpFormatter, width=100),
         color=False,
     )
-    parser.add_argument("spec", nargs="?", help=f"the graph's TOML file; by default {DEFAULT_SPEC}")
+    parser.add_argument("spec", nargs="?", help=f"the graph's TOML file; by default {OWN_SPEC}")
     if verb.node:
         parser.add_argument("node", nargs="?", help=verb.node)
     for flags, settings in verb.options:
@@ -130,14 +128,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         args.spec, args.node = None, args.spec
     if verb.needs_node and not args.node:
         parser.error("the following arguments are required: node")
-    if args.spec is None and not os.path.isfile(DEFAULT_SPEC):
-        raise GengError(f"no spec is named, and there is no {DEFAULT_SPEC} here", "name one, or make one: `geng init`")
     if args.name == "":
         raise GengError("--name: the name is empty", "give one, or leave the option out")
-    args.spec = DEFAULT_SPEC if args.spec is None else args.spec
+    args.spec = spec_or_default(args.spec)
     return args
 
 
 def is_spec(word: str) -> bool:
     """Whether a lone argument is a spec. A node's address has no dot."""
-    return "." in word or not os.path.isfile(DEFAULT_SPEC)
+    return "." in word or not default_spec()

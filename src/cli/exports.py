@@ -22,7 +22,7 @@ from ..spec.globs import glob_matcher
 from ..spec.keys import Table
 from ..spec.model import NAME, Budget, Graph, Launcher, Node, Role, Settings, Spec
 from ..store.run import Run
-from ..store.specs import KIT, load_spec, own_program
+from ..store.specs import KIT, OWN_SPEC, PROPOSED_SPEC, load_spec, own_program, spec_or_default
 from ..store.store import Store
 from ..views.formats import align, format_cost, format_seconds
 from ..views.markdown import markdown_summary, markdown_text
@@ -35,6 +35,8 @@ __all__ = [
     "GREEN",
     "KIT",
     "NAME",
+    "OWN_SPEC",
+    "PROPOSED_SPEC",
     "WAITING",
     "Agent",
     "Budget",
@@ -81,6 +83,7 @@ __all__ = [
     "secrets_added",
     "shorten",
     "shown_file",
+    "spec_or_default",
     "without_noise",
     "worktree_environment",
 ]

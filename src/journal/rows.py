@@ -119,7 +119,8 @@ def objections(rows: Iterable[Row]) -> list[str]:
         if row.result and has_objection(row) and not any(map(has_objection, row.children)):
             failures = [step.result for step in row.children if step.result and step.status is Status.FAIL]
             brief = (failures[-1] if failures else row.result).brief
-            lines.append(": ".join(filter(None, (row.address, row.result.name, brief))))
+            name = "" if f": {row.result.name}: " in brief else row.result.name  # `geng prove` says it itself
+            lines.append(": ".join(filter(None, (row.address, name, brief))))
     return lines
 
 

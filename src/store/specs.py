@@ -19,6 +19,8 @@ from ..spec.reading import decode_text, parse_toml
 
 HERE = Path(os.path.abspath(__file__))
 KIT = HERE.with_name("geng_kit") if HERE.with_name("geng_kit").is_dir() else HERE.parent  # tools, adapters, examples
+OWN_SPEC = "geng.toml"
+PROPOSED_SPEC = ".geng-task.toml"  # written for the tasks of a project that has no spec of its own
 IMPORT_AND_RUN = (
     "import os, sys; del sys.argv[0]; sys.path[0] = os.path.dirname(sys.argv[0]); import geng; sys.exit(geng.main())"
 )
@@ -37,6 +39,17 @@ def own_program() -> list[str]:
 def with_own_program(argv: Sequence[str]) -> Sequence[str]:
     """A command that begins `{python} {geng}` gets the quickest way to do that."""
     return [*own_program(), *argv[2:]] if list(argv[:2]) == [sys.executable, str(HERE)] else argv
+
+
+def default_spec() -> str:
+    """The spec of a command that names none; empty if this folder has none."""
+    return next(filter(os.path.isfile, (OWN_SPEC, PROPOSED_SPEC)), "")
+
+
+def spec_or_default(given: str | None) -> str:
+    if given is None and not default_spec():
+        raise GengError(f"no spec is named, and there is no {OWN_SPEC} here", "name one, or make one: `geng init`")
+    return default_spec() if given is None else given
 
 
 class DiskFiles:

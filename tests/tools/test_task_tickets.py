@@ -30,7 +30,7 @@ class Reading(Case):
         self.assertEqual(ticket.needs, ["a", "b"])
 
     def test_other_files_are_passed_over(self):
-        for name in ("notes.txt", ".draft.md", "old/done.md"):
+        for name in ("notes.txt", "README.md", ".draft.md", "old/done.md"):
             self.write(name, "Something")
         self.assertEqual(tickets.read_folder(self.dir), [])
 

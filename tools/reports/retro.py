@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import geng
 
-from .runs import Json, add_spec_argument, count, parent, spec_of, telling_line
+from .runs import Json, add_spec_argument, count, parent, telling_line
 
 EXIT_CODES = "exit codes: 0 printed, 2 bad usage or no runs"
 SHOWN = 15  # rows in each table; --json has them all
@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
     if args.last < 1:
         parser.error("--last takes a whole number above 0")
     retro = Retro()
-    for store, run_id in choose_runs(spec_of(args), args.name, args.run or [])[: args.last]:
+    for store, run_id in choose_runs(geng.spec_or_default(args.spec), args.name, args.run or [])[: args.last]:
         try:
             retro.add(geng.Run(store, run_id))
         except geng.GengError as error:

@@ -1,7 +1,6 @@
 """What the tools that read a run share: choosing it, and finding one's way in what `Run.describe` returns."""
 
 import argparse
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +8,6 @@ from typing import Any
 import geng
 
 Json = dict[str, Any]
-
-DEFAULT_SPEC = "geng.toml"
 
 # A test runner's last line is a count. The line that names a test or an error tells one failure from another.
 TELLING_LINES = (
@@ -35,17 +32,11 @@ def run_parser(tool: str, summary: str | None, epilog: str) -> argparse.Argument
 
 
 def add_spec_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("spec", nargs="?", help=f"the graph's TOML file; by default {DEFAULT_SPEC}")
-
-
-def spec_of(args: argparse.Namespace) -> str:
-    if args.spec is None and not os.path.isfile(DEFAULT_SPEC):
-        raise geng.GengError(f"no spec is named, and there is no {DEFAULT_SPEC} here", "name the spec that was run")
-    return str(args.spec or DEFAULT_SPEC)
+    parser.add_argument("spec", nargs="?", help=f"the graph's TOML file; by default {geng.OWN_SPEC}")
 
 
 def open_run(args: argparse.Namespace) -> geng.Run:
-    return geng.Store(spec_of(args), args.name).open(args.run)
+    return geng.Store(geng.spec_or_default(args.spec), args.name).open(args.run)
 
 
 def parent(address: str) -> str:

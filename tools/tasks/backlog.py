@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import geng
@@ -61,25 +61,28 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-# argparse turns the ValueError of each of these into a message that names the option and the function.
-
-
 def count(text: str) -> int:
-    if not 0 < int(text) < 10**15:
-        raise ValueError(text)
-    return int(text)
+    with suppress(ValueError):
+        if 0 < int(text) < 10**15:
+            return int(text)
+    raise argparse.ArgumentTypeError(f"`{text}` is not a whole number above 0")
 
 
 def amount(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"`{text}` is not a number above 0; write it as 40 or 2.50")
 
 
 def time_of_day(text: str) -> float:
     """When the clock next shows this time."""
+    try:
+        wanted = datetime.time.strptime(text, "%H:%M")
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"`{text}` is no time of day; write it as 07:00 or 23:30") from None
     now = datetime.datetime.now()
-    moment = datetime.datetime.combine(now.date(), datetime.time.strptime(text, "%H:%M"))
+    moment = datetime.datetime.combine(now.date(), wanted)
     return (moment if moment > now else moment + datetime.timedelta(days=1)).timestamp()
 
 
@@ -97,7 +100,9 @@ def backlog(args: argparse.Namespace) -> int:
         night.read_tickets()
         if not night.names and not args.watch:
             where = (
-                f"{args.folder} has no Markdown file" if args.folder else f"no open issue has the label {args.label}"
+                f"{args.folder} has no ticket, which is a Markdown file other than README.md"
+                if args.folder
+                else f"no open issue has the label {args.label}"
             )
             say(f"nothing to do: {where}")
             return OK

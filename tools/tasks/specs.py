@@ -16,8 +16,6 @@ from ..project.proposal import propose
 from ..project.starter import starter_spec
 from .records import Project
 
-OWN_SPEC = "geng.toml"
-PROPOSED_SPEC = ".geng-task.toml"
 GATES_SPEC = ".geng-land.toml"
 IF_GUESSED_WRONG = (
     "geng found these commands by itself. `geng init` shows them, takes others with --setup, --lint and --test, "
@@ -29,7 +27,7 @@ IGNORE_RULE = b"\n.geng-*.toml*\n"
 def choose_spec(project: Project, given: str | None) -> str:
     """The spec for new tasks, as a path from the top of the repository."""
     path = Path(given) if given else nearest_spec(project)
-    if path.name == PROPOSED_SPEC:
+    if path.name == geng.PROPOSED_SPEC:
         write_proposal(project, path)
     spec = path_of(project, str(path))
     check_suits_tasks(load(project, spec))
@@ -37,7 +35,7 @@ def choose_spec(project: Project, given: str | None) -> str:
 
 
 def is_guessed(spec: str) -> bool:
-    return spec.endswith(PROPOSED_SPEC)
+    return spec.endswith(geng.PROPOSED_SPEC)
 
 
 def path_of(project: Project, given: str) -> str:
@@ -53,13 +51,13 @@ def path_of(project: Project, given: str) -> str:
 def nearest_spec(project: Project) -> Path:
     here = Path.cwd().resolve()
     for folder in (here, *here.parents):
-        if folder.is_relative_to(project.top) and (folder / OWN_SPEC).is_file():
-            return folder / OWN_SPEC
+        if folder.is_relative_to(project.top) and (folder / geng.OWN_SPEC).is_file():
+            return folder / geng.OWN_SPEC
     for folder in dict.fromkeys((project.top, here)):
         if commands_of(find_steps(Checkout(folder)))["test"]:
-            return folder / PROPOSED_SPEC
+            return folder / geng.PROPOSED_SPEC
     hint = 'name it once with `geng init --test "COMMAND"`, or pass --spec'
-    raise geng.GengError(f"there is no {OWN_SPEC}, and geng finds no test command in {project.top}", hint)
+    raise geng.GengError(f"there is no {geng.OWN_SPEC}, and geng finds no test command in {project.top}", hint)
 
 
 def write_proposal(project: Project, path: Path) -> None:
@@ -84,7 +82,7 @@ def write_hidden(project: Project, path: Path, text: str) -> None:
 def load(project: Project, spec: str) -> geng.Graph:
     """A task's spec. A proposed one is written again if it is gone, as after `git clean -x`."""
     path = project.top / spec
-    if path.name == PROPOSED_SPEC and not path.exists():
+    if path.name == geng.PROPOSED_SPEC and not path.exists():
         write_proposal(project, path)
     return geng.load_spec(os.path.relpath(path), {"goal": ""})
 

@@ -45,7 +45,8 @@ def read_folder(folder: Path) -> list[Ticket]:
     if not folder.is_dir():
         raise geng.GengError(f"{folder} is not a folder", "name a folder with a Markdown file for each task")
     paths = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in MARKDOWN and path.is_file()]
-    return [parse_ticket(path.stem, read_file(path), str(path)) for path in paths if not path.name.startswith(".")]
+    tickets = [path for path in paths if not path.name.startswith(".") and path.stem != "README"]
+    return [parse_ticket(path.stem, read_file(path), str(path)) for path in tickets]
 
 
 def read_file(path: Path) -> str:
