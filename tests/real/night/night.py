@@ -170,9 +170,7 @@ class Night(AgentCase, Killing):
         yield from self.count_outcomes()
         yield from self.count_calls()
         yield from self.count_leftovers()
-        idle = self.idle_share()
-        note = " (not judged: this model takes no time to answer)" if self.is_short else ""
-        yield self.is_short or idle < IDLE_TARGET, f"slots were idle for {idle:.1%} of the time that had work{note}"
+        yield self.count_idle_slots()
 
     def count_outcomes(self):
         wrong = {
@@ -238,12 +236,21 @@ class Night(AgentCase, Killing):
         trees = list(self.home.glob(".cache/geng/**/toolz/utils.py"))
         yield 0 < len(trees) <= 2 * SLOTS + 2, f"{len(trees)} worktrees for {SLOTS} slots"
 
-    def idle_share(self):
+    def count_idle_slots(self):
+        """Codex names only the minute in which its limit ends, so it counts as available once that minute is over."""
+        claudes, (since, until) = (self.model.rests[cli.name] for cli in self.clis)
+        idle = self.idle_share([claudes, (since, (until + 1) // 60 * 60 + 60)])
+        by_the_second = self.idle_share([claudes, (since, until)])
+        line = f"slots were idle for {idle:.1%} of the time that had work; {by_the_second:.1%} with Codex's last minute"
+        if self.is_short:
+            return True, f"{line} (not judged: this model takes no time to answer)"
+        return idle < IDLE_TARGET, line
+
+    def idle_share(self, rests):
         """Until the backlog first runs out of tasks to start, apart from the time when both agents rest."""
         jobs = [job for run in self.runs.values() for job in run["jobs"] if job["seconds"] is not None]
         begin = min(job["started"] for job in jobs)
         end = max(run["started"] for name, run in self.runs.items() if name != "installs")
-        rests = [self.model.rests[cli.name] for cli in self.clis]
         idle = usable = 0
         for moment in itertools.takewhile(lambda moment: moment < end, itertools.count(begin, 0.05)):
             if not all(since <= moment < until for since, until in rests):
