@@ -58,6 +58,11 @@ class Do(TaskStory):
         self.geng("init", "--yes", "--lint", "")
         self.assertIn("add-three is ready", self.say("do", "Add three"))
 
+    def test_a_test_that_fails_already_does_not_keep_a_first_task_from_starting(self):
+        self.project_with_no_spec()
+        self.commit({"tests/test_red.py": PYTHON_PROJECT["tests/test_numbers.py"].replace("two(), 2", "two(), 3")})
+        self.assertIn("add-three is flagged: tests: prove: base_red", self.say("do", "Add three"))
+
     def test_a_project_with_no_spec_goes_from_words_to_main(self):
         self.project_with_no_spec()
         self.assertIn("add-three is ready", self.say("do", "Add three"))

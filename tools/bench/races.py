@@ -117,7 +117,7 @@ def crowded(bench: Bench) -> Iterator[Figure]:
     """12 such pipelines on 6 slots, after one earlier run"""
     bound = bench.size(10, 0.1)
     steps = pipeline_graph(12, 6, bound, bench.seed)
-    own = {"geng": geng_entrant(bench, steps, 6, bench.script()).again}
+    own = {name: entrant.again for name, entrant in both_gengs(bench, steps, 6).items()}
     peers = {name: entrant.again for name, entrant in peer_entrants(bench, steps, 6).items()}
     others = {**peers, BOUND: lambda: Sample(bound)}
     yield from bench.race("12 pipelines, 6 slots, run before", own, others, BOUND, {"geng": "at most 1.05x"})

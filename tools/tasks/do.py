@@ -58,7 +58,7 @@ def try_guessed_gates(project: Project, spec: str) -> int:
     say("trying its gates on your branch first")
     with project.queue():
         outcome = Gates(project, [spec], project.tip()).judge(project.tip())
-    if outcome.passed:
+    if outcome.passed or outcome.name == "base_red":  # that goes to no fixer
         return OK
     say(*(f"  | {line}" for line in geng.last_lines(outcome.output, 10)))
     hint = f"{IF_GUESSED_WRONG}. With that file, `geng do` works on a branch that fails, too"

@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     failure: str = ""  # in one line; empty if the gates passed
     output: str = ""  # the end of what the failing command printed
     logs: str = ""  # the command that shows all of that
+    name: str = ""  # of the failing exit, if it has one
     is_remembered: bool = False  # no gate had to run
 
     @property
@@ -137,4 +138,4 @@ def failure_of(run: geng.Run, address: str, node: Json) -> Outcome:
     how = "failed" if label in node["note"] else f"failed with {label}"
     failure = ": ".join(filter(None, (f"{address} {how}", node["note"])))
     logs = run.store.command("logs", address, "--run", run.id)
-    return Outcome(failure, run.tail(address, node["job"]) if node["job"] else "", logs)
+    return Outcome(failure, run.tail(address, node["job"]) if node["job"] else "", logs, node["name"] or "")
