@@ -13379,6 +13379,9 @@ def object_batches(repo: Repo, objects: list[str]) -> list[list[str]]:
 # left out, and so are those that geng's own output is sent to, as with `geng run > run.log`.
 # ======================================================================================================================
 
+RECENT_SECONDS = 1.5
+
+
 def checkout_files(repo: Repo | None, root: str) -> dict[str, str]:
     """An id for the content of each file. Staging or committing a file does not change its id."""
     if repo is None:
@@ -13398,6 +13401,34 @@ def checkout_stamps(repo: Repo) -> dict[str, object]:
     entries = split_nul(repo.git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"))
     paths = {entry[3:]: os.path.join(repo.top, entry[3:]) for entry in entries}
     return {path: stamp_of(full) for path, full in paths.items() if not is_console_file(full)}
+
+
+class Looks:
+    """`checkout_stamps` before and after each node in a worktree. Any thread may ask.
+
+    A look takes a while in a large checkout, so the one after a node also serves as the one before the next. An earlier
+    start can only show more changes, and never hides one.
+    """
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+        self.latest: tuple[float, dict[str, object]] = (0.0, {})  # when it began, and what it saw
+        self.stale_before = 0.0
+
+    def new(self) -> dict[str, object]:
+        began = time.monotonic()
+        stamps = checkout_stamps(self.repo)
+        if began > self.latest[0]:
+            self.latest = began, stamps
+        return stamps
+
+    def recent(self) -> dict[str, object]:
+        began, stamps = self.latest
+        return stamps if began > max(self.stale_before, time.monotonic() - RECENT_SECONDS) else self.new()
+
+    def forget(self) -> None:
+        """A node has run in the checkout, and its changes are not to be laid to the next."""
+        self.stale_before = time.monotonic()
 
 
 def differing_paths(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
@@ -14402,6 +14433,7 @@ class Workshop:
         self.no_file = os.devnull
         self.env = NODE_DEFAULTS | own_environment()
         self.ports = Ports()
+        self.looks = Looks(repo) if repo else None
         self.base = ""  # where the run began
         self.unwatched: set[str] = set()  # files of the checkout whose changes are geng's own, or the spec's
         self.services: dict[int, Service] = {}  # by job
@@ -14917,7 +14949,7 @@ class Attempt(PlacedWork):
                 self.shop.services[self.job.number] = Service(self.held.pop_all(), self.tree.path if self.tree else "")
 
     def attempt(self, values: Placeholders, command: Command, call: AgentCall) -> None:
-        before = self.look_at_checkout()
+        before = self.look_at_checkout(Looks.recent)
         self.begin(values, command, call)
         ended, report = self.run_own(command, call)
         changed_paths = self.note_checkout(before)
@@ -15122,20 +15154,21 @@ class Attempt(PlacedWork):
 
     # The checkout
 
-    def look_at_checkout(self) -> dict[str, object] | None:
+    def look_at_checkout(self, look: Callable[[Looks], dict[str, object]]) -> dict[str, object]:
         """The checkout's files, if anyone will ask what became of them while this node ran."""
+        looks = self.shop.looks
+        if looks is None:
+            return {}
         if self.tree:
-            may_write = self.node.is_paid or self.node.role is Role.WRITER
-            return checkout_stamps(self.shop.repo) if may_write else None
-        if self.shop.maybe_repo and self.job.is_watched:
+            return look(looks) if self.node.is_paid or self.node.role is Role.WRITER else {}
+        looks.forget()
+        if self.job.is_watched:
             return dict(self.shop.checkout())
-        if self.shop.maybe_repo and self.node.is_paid:
-            return checkout_stamps(self.shop.repo)
-        return None
+        return looks.new() if self.node.is_paid else {}
 
-    def note_checkout(self, before: dict[str, object] | None) -> list[str]:
+    def note_checkout(self, before: dict[str, object]) -> list[str]:
         """Returns the files that have changed, as far as anyone looked."""
-        paths = self.shop.changed_between(before or {}, self.look_at_checkout() or {})
+        paths = self.shop.changed_between(before, self.look_at_checkout(Looks.new))
         if self.tree:
             self.end["outside"] = paths[:100]
         elif paths and self.job.is_watched:

@@ -7,6 +7,7 @@ left out, and so are those that geng's own output is sent to, as with `geng run 
 import os
 import re
 import stat
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -15,6 +16,8 @@ from ..base.hashing import digest
 from ..process.files import files_under
 from .repository import GITLINK, Repo, blob_id, split_nul
 from .stamps import stamp_of
+
+RECENT_SECONDS = 1.5
 
 
 def checkout_files(repo: Repo | None, root: str) -> dict[str, str]:
@@ -36,6 +39,34 @@ def checkout_stamps(repo: Repo) -> dict[str, object]:
     entries = split_nul(repo.git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"))
     paths = {entry[3:]: os.path.join(repo.top, entry[3:]) for entry in entries}
     return {path: stamp_of(full) for path, full in paths.items() if not is_console_file(full)}
+
+
+class Looks:
+    """`checkout_stamps` before and after each node in a worktree. Any thread may ask.
+
+    A look takes a while in a large checkout, so the one after a node also serves as the one before the next. An earlier
+    start can only show more changes, and never hides one.
+    """
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+        self.latest: tuple[float, dict[str, object]] = (0.0, {})  # when it began, and what it saw
+        self.stale_before = 0.0
+
+    def new(self) -> dict[str, object]:
+        began = time.monotonic()
+        stamps = checkout_stamps(self.repo)
+        if began > self.latest[0]:
+            self.latest = began, stamps
+        return stamps
+
+    def recent(self) -> dict[str, object]:
+        began, stamps = self.latest
+        return stamps if began > max(self.stale_before, time.monotonic() - RECENT_SECONDS) else self.new()
+
+    def forget(self) -> None:
+        """A node has run in the checkout, and its changes are not to be laid to the next."""
+        self.stale_before = time.monotonic()
 
 
 def differing_paths(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:

@@ -7,7 +7,7 @@ An agent's exit is journaled before its work is committed. If that is all that i
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 lazy import uuid
 
@@ -16,7 +16,7 @@ from ..base.errors import CANNOT_RUN, TIMED_OUT, GengError, Refusal
 from ..base.hashing import digest
 from ..base.text import listing, printable, quote_words, shorten
 from ..git.orders import Left, Order
-from ..git.watching import checkout_stamps
+from ..git.watching import Looks
 from ..git.worktree import Worktree
 from ..journal.results import Cut, Result, Status
 from ..process.agent_watch import AgentReport, AgentWatch
@@ -64,7 +64,7 @@ class Attempt(PlacedWork):
                 self.shop.services[self.job.number] = Service(self.held.pop_all(), self.tree.path if self.tree else "")
 
     def attempt(self, values: Placeholders, command: Command, call: AgentCall) -> None:
-        before = self.look_at_checkout()
+        before = self.look_at_checkout(Looks.recent)
         self.begin(values, command, call)
         ended, report = self.run_own(command, call)
         changed_paths = self.note_checkout(before)
@@ -269,20 +269,21 @@ class Attempt(PlacedWork):
 
     # The checkout
 
-    def look_at_checkout(self) -> dict[str, object] | None:
+    def look_at_checkout(self, look: Callable[[Looks], dict[str, object]]) -> dict[str, object]:
         """The checkout's files, if anyone will ask what became of them while this node ran."""
+        looks = self.shop.looks
+        if looks is None:
+            return {}
         if self.tree:
-            may_write = self.node.is_paid or self.node.role is Role.WRITER
-            return checkout_stamps(self.shop.repo) if may_write else None
-        if self.shop.maybe_repo and self.job.is_watched:
+            return look(looks) if self.node.is_paid or self.node.role is Role.WRITER else {}
+        looks.forget()
+        if self.job.is_watched:
             return dict(self.shop.checkout())
-        if self.shop.maybe_repo and self.node.is_paid:
-            return checkout_stamps(self.shop.repo)
-        return None
+        return looks.new() if self.node.is_paid else {}
 
-    def note_checkout(self, before: dict[str, object] | None) -> list[str]:
+    def note_checkout(self, before: dict[str, object]) -> list[str]:
         """Returns the files that have changed, as far as anyone looked."""
-        paths = self.shop.changed_between(before or {}, self.look_at_checkout() or {})
+        paths = self.shop.changed_between(before, self.look_at_checkout(Looks.new))
         if self.tree:
             self.end["outside"] = paths[:100]
         elif paths and self.job.is_watched:

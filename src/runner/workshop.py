@@ -21,7 +21,7 @@ from ..git.dependencies import dependencies_version
 from ..git.orders import Order, PoolSettings
 from ..git.pool import Pool
 from ..git.repository import Repo
-from ..git.watching import checkout_files, differing_paths
+from ..git.watching import Looks, checkout_files, differing_paths
 from ..journal.results import Result
 from ..process.capture import shown_file
 from ..process.files import read_bytes
@@ -59,6 +59,7 @@ class Workshop:
         self.no_file = os.devnull
         self.env = NODE_DEFAULTS | own_environment()
         self.ports = Ports()
+        self.looks = Looks(repo) if repo else None
         self.base = ""  # where the run began
         self.unwatched: set[str] = set()  # files of the checkout whose changes are geng's own, or the spec's
         self.services: dict[int, Service] = {}  # by job

@@ -190,6 +190,17 @@ class ClosingLines(AgentStory):
         self.project(gated("true"), {"stray.txt": "old\n"}, impl='echo new | tee code.txt > "$GENG_ROOT/stray.txt"')
         self.assert_a_reviewer_is_told("stray.txt")
 
+    def test_a_change_to_the_checkout_is_laid_to_the_quick_writer_that_made_it_and_to_no_other(self):
+        self.project("""
+            nodes.first = { isolate = true, run = "touch first" }
+            nodes.here = { needs = "first", isolate = false, run = "touch by-right" }
+            nodes.second = { needs = ["first", "here"], run = "touch second" }
+            nodes.strays = { needs = "second", run = "touch $GENG_ROOT/stray" }
+            nodes.last = { needs = "strays", run = "touch last" }
+            """)
+        self.go()
+        self.assertEqual(self.status()["checkout_changes"], {"strays": ["stray"]})
+
 
 SECRET = "dummy-0123456789-not-real"
 
