@@ -284,12 +284,12 @@ class Running(Init):
 
     def test_a_deleted_test_is_sent_back_once_and_then_stands_as_an_objection(self):
         closing = self.run_with("echo 'PRICE = 0' > shop.py; git rm -q test_shop.py", {"test_b.py": SECOND_TEST})
-        self.assertRegex(closing, "objection: tests: weakened: .*gone: test_it")
+        self.assertRegex(closing, "objection: tests: prove: weakened: gone: test_it")
         self.assertEqual(self.paid(), ["implement", "fix", "review"])
 
     def test_a_test_that_fails_on_the_base_is_an_objection_at_once(self):
         closing = self.run_with("echo Hello > README.md", {"shop.py": "PRICE = 0\n", "test_b.py": SECOND_TEST})
-        self.assertRegex(closing, "objection: tests: base_red: .*test_it")
+        self.assertRegex(closing, "objection: tests: prove: base_red: .*test_it")
         self.assertEqual(self.paid(), ["implement", "review"])
 
     def test_what_lint_and_the_hooks_rewrite_is_committed_and_then_checked(self):
