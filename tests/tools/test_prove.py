@@ -173,6 +173,13 @@ class OtherCommands(Calc):
         self.edit("tests/cases", "neg 1 -1", "neg 0 0")
         self.prove(WEAKENED, "the test command", command=f"{PYTHON} check.py")
 
+    def test_a_heading_about_coverage_does_not_make_two_failures_alike(self):
+        check = "import calc\nprint('Coverage summary', flush=True)\nraise SystemExit(f'wrong: {calc.neg(1)}')\n"
+        self.commit({"check.py": check})
+        self.prove(BASE_RED, command=f"{PYTHON} check.py")
+        self.break_neg()
+        self.prove(FAILED, command=f"{PYTHON} check.py")
+
     def test_a_copy_that_hangs_is_stopped_and_named(self):
         self.commit({"src/calc.py": PROJECT["src/calc.py"] + "\n\ndef double(a):\n    __import__('time').sleep(600)\n"})
         self.edit("src/calc.py", "__import__('time').sleep(600)", "return 2 * a")

@@ -5,7 +5,8 @@ import re
 from ..code.blame import symptom_in
 from .outcomes import Run
 
-COMPLAINT = re.compile(r"(?i)fail|error|not ok|coverage")
+FAILURE = re.compile(r"(?i)fail|error|not ok")
+COMPLAINT = re.compile(rf"{FAILURE.pattern}|coverage")
 # Whatever started the runner says that it failed, whatever the cause.
 FROM_A_STARTER = re.compile(r"^(?:npm (?:error|ERR!)|g?make\S*: \*\*\*)|ELIFECYCLE|(?i:command failed)")
 PATHS_AND_TIMES = re.compile(r"\S*[/\\]|\d+\.\d+|\d+ ?m?s\b")
@@ -17,7 +18,7 @@ def fails_alike(new: Run, base: Run) -> bool:
         return False  # a runner that is not installed fails alike everywhere, and has run no test
 
     def said(run: Run) -> set[str]:
-        lines = run.complaints or run.output[-1:]
+        lines = list(filter(FAILURE.search, run.complaints)) or run.output[-1:]
         return {PATHS_AND_TIMES.sub("", line).strip() for line in lines}
 
     return said(new) <= said(base)
